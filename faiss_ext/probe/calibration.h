@@ -1,0 +1,46 @@
+// Yield models and measured outcomes for a ladder of k, from a sample of queries.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "faiss_ext/probe/outcomes.h"
+#include "faiss_ext/probe/survey.h"
+
+namespace faiss_aps::probe {
+
+struct Rung {
+  size_t k = 0;
+  Weights weights{};
+  Outcomes outcomes;
+  Signature mean{};
+  Signature spread{};  ///< standard deviations
+};
+
+/// A k between two rungs is interpolated in log k. One beyond the last gets the last.
+struct Calibration {
+  /// More sample queries than this go unused.
+  static constexpr size_t kMostQueries = 4000;
+
+  std::vector<Rung> ladder;  ///< empty if nothing is calibrated
+
+  bool covers(size_t k) const { return k <= ladder.back().k; }
+  Weights weights(size_t k) const;
+  Signature mean(size_t k) const;
+  Signature spread(size_t k) const;
+  Setting setting(size_t k, Goal goal) const;
+
+  /// The share of true answers that estimates lose at this epsilon.
+  float estimate_loss(size_t k, float epsilon) const;
+
+  size_t bytes() const;
+};
+
+/// Surveys sample query i. Called from many threads.
+using Surveyor = std::function<Survey(size_t i, Wanted depth)>;
+
+/// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
+Calibration calibrate(size_t vectors, size_t queries, const Caps& caps, const Surveyor& survey);
+
+}  // namespace faiss_aps::probe

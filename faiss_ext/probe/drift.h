@@ -1,0 +1,32 @@
+// Notices, from their signatures alone, that the queries have changed.
+#pragma once
+
+#include <cstddef>
+
+#include "faiss_ext/probe/yield.h"
+
+namespace faiss_aps::probe {
+
+/// A two-sided CUSUM test (Page, 1954) on each number of the signature.
+struct Drift {
+  /// This many signatures make a new reference usable, and four times as many complete it.
+  static constexpr size_t kSettled = 128;
+
+  Signature reference{};
+  size_t seen = 0;  ///< signatures in the reference
+  Signature above{};
+  Signature below{};
+
+  /// A test against a reference that is already known.
+  static Drift from(const Signature& reference) {
+    return {.reference = reference, .seen = 4 * kSettled};
+  }
+
+  /// Returns true if the mean has moved. `spread` is the scale of each number.
+  bool add(const Signature& signature, const Signature& spread);
+
+  /// Whether the reference is too close to `other` for this test to tell them apart.
+  bool resembles(const Signature& other, const Signature& spread) const;
+};
+
+}  // namespace faiss_aps::probe

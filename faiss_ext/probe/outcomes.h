@@ -1,0 +1,57 @@
+// What measured queries would have needed, and the cheapest setting that gives them a goal.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace faiss_aps::probe {
+
+/// An epsilon at which an estimate misleads too seldom to measure.
+inline constexpr float kSureEpsilon = 4;
+
+/// How hard a search tries.
+struct Setting {
+  float level;    ///< lists that score less are not scanned
+  float epsilon;  ///< see Scanner::scan
+};
+
+struct Goal {
+  float target;
+  float confidence = 0;  ///< the share of queries that must each reach the target; 0 for none
+
+  friend auto operator<=>(const Goal&, const Goal&) = default;
+};
+
+/// The laxest setting that still finds one true neighbour, rounded to the strict side:
+/// 11 bits of level, then 5 bits of epsilon.
+using Need = uint16_t;
+Need pack_need(Setting setting);
+
+/// The mean of a sample, and its standard error.
+struct Estimate {
+  double mean = 0;
+  double error = 0;
+};
+
+/// The needs of many queries, oldest first.
+struct Outcomes {
+  /// Of a query with more neighbours, an even sample is kept.
+  static constexpr size_t kMostNeeds = 100;
+
+  std::vector<Need> needs;
+  std::vector<uint8_t> counts;  ///< of needs, for each query; never 0
+
+  size_t size() const { return counts.size(); }
+  void add(std::span<const Need> query);
+  void keep_last(size_t queries);
+
+  /// The mean recall of the last `queries` under a setting.
+  Estimate recall(Setting setting, size_t queries) const;
+
+  /// The laxest setting that meets the goal of a search for k by `margin` standard errors.
+  Setting solve(Goal goal, size_t k, double margin) const;
+};
+
+}  // namespace faiss_aps::probe

@@ -1,0 +1,54 @@
+#include "faiss_ext/probe/probe_loop.h"
+
+#include <algorithm>
+
+namespace faiss_aps::probe {
+
+const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, Results& results) {
+  frontier_.stage_of.clear();
+  frontier_ = {.stage_of = std::move(frontier_.stage_of)};
+  for (bool more = true; more && !frontier_.capped;) {
+    stage_.clear();
+    if (results.full() && frontier_.lists >= limits.least_lists) {
+      more = rule.choose(scanner, results, frontier_, stage_);
+    } else {
+      next_in_order(scanner, frontier_, std::max<size_t>(1, frontier_.next_stage_size()), stage_);
+      if (results.full())
+        stage_.resize(std::min(stage_.size(), limits.least_lists - frontier_.lists));
+    }
+    admit(scanner, limits.vectors);
+    if (stage_.empty()) break;
+    scanner.scan(stage_, rule.epsilon(), results);
+  }
+  return frontier_;
+}
+
+// Enters the stage in the frontier, less the lists that are over the work cap.
+void ProbeLoop::admit(Scanner& scanner, size_t most_vectors) {
+  if (stage_.empty()) return;
+  const size_t reach = std::ranges::max(stage_) + 1;
+  const std::span<const Cell> cells = scanner.nearest(reach);
+  frontier_.stage_of.resize(std::max(frontier_.stage_of.size(), reach));
+  ++frontier_.stages;
+  size_t taken = 0;
+  for (; taken < stage_.size() && frontier_.vectors < most_vectors; ++taken) {
+    frontier_.stage_of[stage_[taken]] = frontier_.stages;
+    frontier_.vectors += static_cast<size_t>(cells[stage_[taken]].size);
+  }
+  frontier_.lists += taken;
+  frontier_.capped = taken < stage_.size();
+  stage_.resize(taken);
+}
+
+void next_in_order(Scanner& scanner, const Frontier& frontier, size_t count, Stage& stage) {
+  const size_t end = scanner.nearest(frontier.lists + count).size();
+  for (size_t rank = frontier.lists; rank < end; ++rank) stage.push_back(rank);
+}
+
+bool ExhaustiveRule::choose(Scanner& scanner, const Results& /*results*/, const Frontier& frontier,
+                            Stage& stage) {
+  next_in_order(scanner, frontier, frontier.next_stage_size(), stage);
+  return true;
+}
+
+}  // namespace faiss_aps::probe

@@ -1,0 +1,103 @@
+// The one probe loop. Searches, audits and calibration differ only in scanner and stop rule.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "faiss_aps/geometry.h"
+#include "faiss_ext/probe/results.h"
+
+namespace faiss_aps::probe {
+
+/// What stays fixed during one query.
+struct Setup {
+  size_t lists = 0;     ///< that hold vectors
+  float mean_size = 1;  ///< of those lists
+  float origin = 0;     ///< the key of a vector at no distance from the query
+  float key_unit = 1;   ///< a squared distance is (key - origin) / key_unit
+};
+
+/// Needs results.full().
+inline Ball ball_of(const Results& results, const Setup& setup) {
+  const float edge = results.edge();
+  return {edge, std::max(0.0F, (edge - setup.origin) / setup.key_unit)};
+}
+
+/// One query's access to an index. Lists are named by rank, their place in routing order.
+class Scanner {
+ public:
+  virtual ~Scanner() = default;
+
+  virtual const Setup& setup() const = 0;
+
+  /// The nearest `count` lists, or all if there are fewer. Earlier ranks never change.
+  virtual std::span<const Cell> nearest(size_t count) = 0;
+
+  /// Offers the vectors of these lists to `results`. A scanner that estimates keys may skip a
+  /// vector whose estimate is `epsilon` standard errors too large.
+  virtual void scan(std::span<const uint32_t> ranks, float epsilon, Results& results) = 0;
+};
+
+/// The lists that have been scanned.
+struct Frontier {
+  std::vector<uint32_t> stage_of;  ///< by rank; stages count from 1, and 0 is not yet
+  uint32_t stages = 0;
+  size_t lists = 0;
+  size_t vectors = 0;
+  bool capped = false;  ///< whether Limits::vectors ended the search
+
+  bool has(size_t rank) const { return rank < stage_of.size() && stage_of[rank] != 0; }
+
+  /// Each stage may double the work: 1, 1, 2, 4, ... lists.
+  size_t next_stage_size() const { return lists; }
+};
+
+using Stage = std::vector<uint32_t>;
+
+class StopRule {
+ public:
+  virtual ~StopRule() = default;
+
+  virtual float epsilon() const = 0;
+
+  /// Fills the empty `stage` with the ranks to scan next. Returns false if they are the last.
+  virtual bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
+                      Stage& stage) = 0;
+};
+
+/// Fills `stage` with the next `count` ranks, for a search that has kept to routing order.
+void next_in_order(Scanner& scanner, const Frontier& frontier, size_t count, Stage& stage);
+
+/// Scans every list.
+class ExhaustiveRule final : public StopRule {
+ public:
+  explicit ExhaustiveRule(float epsilon) : epsilon_(epsilon) {}
+  float epsilon() const override { return epsilon_; }
+  bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
+              Stage& stage) override;
+
+ private:
+  float epsilon_;
+};
+
+struct Limits {
+  size_t least_lists = 1;
+  size_t vectors = std::numeric_limits<size_t>::max();  ///< no list is begun after this many
+};
+
+/// Reusable: it keeps its buffers from one query to the next.
+class ProbeLoop {
+ public:
+  const Frontier& run(Scanner& scanner, StopRule& rule, Limits limits, Results& results);
+
+ private:
+  void admit(Scanner& scanner, size_t most_vectors);
+
+  Frontier frontier_;
+  Stage stage_;
+};
+
+}  // namespace faiss_aps::probe

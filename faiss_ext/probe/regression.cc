@@ -1,0 +1,101 @@
+#include "faiss_ext/probe/regression.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace faiss_aps::probe {
+namespace {
+
+using Vector = std::array<double, kFeatures>;
+using Matrix = std::array<Vector, kFeatures>;
+
+// The strength of the pull. It settles features that are constant or repeat others.
+constexpr double kRidge = 0.05;
+
+constexpr Vector prior() {
+  Vector weights{};
+  weights[kConstant] = -2;
+  weights[kLogRank] = -2;
+  weights[kLogSize] = 1;
+  return weights;
+}
+
+struct Objective {
+  double loss = 0;
+  Vector gradient{};
+  Matrix hessian{};  // the lower triangle
+};
+
+Objective evaluate(std::span<const Example> examples, const Vector& weights) {
+  Objective sum;
+  for (size_t i = 0; i < kFeatures; ++i) {
+    const double away = weights[i] - prior()[i];
+    sum.loss += kRidge * away * away / 2;
+    sum.gradient[i] = kRidge * away;
+    sum.hessian[i][i] = kRidge;
+  }
+  for (const Example& example : examples) {
+    Vector x;
+    std::ranges::copy(example.features, x.begin());
+    const double logit = std::inner_product(x.begin(), x.end(), weights.begin(), 0.0);
+    const double small = std::exp(-std::abs(logit));
+    const double p = (logit > 0 ? 1 : small) / (1 + small);
+    sum.loss +=
+        example.weight * (std::max(logit, 0.0) + std::log(1 + small) - example.share * logit);
+    for (size_t i = 0; i < kFeatures; ++i) {
+      sum.gradient[i] += example.weight * (p - example.share) * x[i];
+      const double curve = example.weight * p * (1 - p) * x[i];
+      for (size_t j = 0; j <= i; ++j) sum.hessian[i][j] += curve * x[j];
+    }
+  }
+  return sum;
+}
+
+// Solves a x = b by Cholesky's method.
+Vector solve(Matrix a, Vector b) {
+  for (size_t i = 0; i < kFeatures; ++i) {
+    for (size_t j = 0; j <= i; ++j) {
+      for (size_t m = 0; m < j; ++m) a[i][j] -= a[i][m] * a[j][m];
+      a[i][j] = i == j ? std::sqrt(a[i][i]) : a[i][j] / a[j][j];
+    }
+    for (size_t m = 0; m < i; ++m) b[i] -= a[i][m] * b[m];
+    b[i] /= a[i][i];
+  }
+  for (size_t i = kFeatures; i-- > 0;) {
+    for (size_t m = i + 1; m < kFeatures; ++m) b[i] -= a[m][i] * b[m];
+    b[i] /= a[i][i];
+  }
+  return b;
+}
+
+}  // namespace
+
+Weights fit_yield(std::span<const Example> examples) {
+  constexpr int kMostSteps = 20;
+  constexpr double kSettled = 1e-3;  // of the loss
+  Vector weights = prior();
+  Objective here = evaluate(examples, weights);
+  double length = 1;
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Vector newton = solve(here.hessian, here.gradient);
+    const double gain =
+        std::inner_product(newton.begin(), newton.end(), here.gradient.begin(), 0.0);
+    if (gain < kSettled * here.loss) break;
+    Vector next;
+    for (size_t i = 0; i < kFeatures; ++i) next[i] = weights[i] - length * newton[i];
+    const Objective there = evaluate(examples, next);
+    if (there.loss < here.loss) {
+      weights = next;
+      here = there;
+      length = 1;
+    } else {
+      length /= 4;
+    }
+  }
+  Weights fitted;
+  std::ranges::transform(weights, fitted.begin(), [](double w) { return static_cast<float>(w); });
+  return fitted;
+}
+
+}  // namespace faiss_aps::probe

@@ -1,0 +1,117 @@
+// The best vectors that one query has found so far.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <tuple>
+#include <vector>
+
+namespace faiss_aps::probe {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+struct Neighbour {
+  float key;        ///< smaller is better
+  uint32_t rank;    ///< of its list, in routing order
+  uint32_t offset;  ///< in its list
+
+  friend bool operator<(const Neighbour& a, const Neighbour& b) {
+    return std::tie(a.key, a.rank, a.offset) < std::tie(b.key, b.rank, b.offset);
+  }
+};
+
+/// What a query asks for: the best k, or every key below `radius`.
+struct Wanted {
+  size_t k = 1;
+  float radius = -kInfinity;
+
+  bool is_range() const { return radius > -kInfinity; }
+};
+
+/// Holds what is wanted, and never fewer than kLeast: the dimension is estimated from them.
+class Results {
+ public:
+  static constexpr size_t kLeast = 6;
+
+  void reset(Wanted wanted) {
+    wanted_ = wanted;
+    capacity_ = std::max(wanted.k, kLeast);
+    heap_.clear();
+    runner_up_ = kInfinity;
+  }
+
+  const Wanted& wanted() const { return wanted_; }
+  size_t capacity() const { return capacity_; }
+  bool full() const { return heap_.size() >= capacity_; }
+
+  /// In no order, until sort().
+  std::span<const Neighbour> held() const { return heap_; }
+
+  /// Only a key below this can enter.
+  float bound() const { return full() ? std::max(heap_.front().key, wanted_.radius) : kInfinity; }
+
+  /// What bound() would be without one of those held.
+  float runner_up() const { return std::max(runner_up_, wanted_.radius); }
+
+  /// The edge of the query's ball. Needs full().
+  float edge() const {
+    if (wanted_.k >= kLeast || heap_.size() > kLeast) return bound();
+    std::array<float, kLeast> keys{};
+    std::ranges::transform(heap_, keys.begin(), &Neighbour::key);
+    std::ranges::sort(keys);
+    return std::max(keys[wanted_.k - 1], wanted_.radius);
+  }
+
+  /// How many of those held are answers.
+  size_t answers() const {
+    if (!wanted_.is_range()) return std::min(wanted_.k, heap_.size());
+    return std::ranges::count_if(heap_, [&](const Neighbour& n) { return n.key < wanted_.radius; });
+  }
+
+  void push(Neighbour next) {
+    if (!(next.key < bound())) {
+      runner_up_ = std::min(runner_up_, next.key);
+    } else if (!full() || heap_.front().key < wanted_.radius) {
+      heap_.push_back(next);
+      std::push_heap(heap_.begin(), heap_.end(), by_key);
+    } else {
+      runner_up_ = heap_.front().key;
+      replace_worst(next);
+    }
+  }
+
+  /// Returns the answers, best first. Nothing may be pushed afterwards.
+  std::span<const Neighbour> sort() {
+    std::sort(heap_.begin(), heap_.end());
+    return held().first(answers());
+  }
+
+ private:
+  static constexpr auto by_key = [](const Neighbour& a, const Neighbour& b) {
+    return a.key < b.key;
+  };
+
+  // One sift, where std::pop_heap and std::push_heap take two.
+  void replace_worst(Neighbour next) {
+    size_t hole = 0;
+    for (size_t child = 1; child < heap_.size(); child = 2 * hole + 1) {
+      child +=
+          static_cast<size_t>(child + 1 < heap_.size() && by_key(heap_[child], heap_[child + 1]));
+      if (!by_key(next, heap_[child])) break;
+      heap_[hole] = heap_[child];
+      hole = child;
+    }
+    heap_[hole] = next;
+  }
+
+  Wanted wanted_;
+  size_t capacity_ = kLeast;
+  std::vector<Neighbour> heap_;  // worst first
+  float runner_up_ = kInfinity;
+};
+
+}  // namespace faiss_aps::probe

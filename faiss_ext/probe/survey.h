@@ -1,0 +1,65 @@
+// A survey is one query searched far enough to know its true neighbours, and recorded. Replaying
+// it runs the probe loop for any smaller k, and tells what every setting would have found.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/probe/outcomes.h"
+#include "faiss_ext/probe/probe_loop.h"
+#include "faiss_ext/probe/regression.h"
+#include "faiss_ext/probe/yield.h"
+
+namespace faiss_aps::probe {
+
+/// A vector whose exact key was computed.
+struct Sighting {
+  Neighbour neighbour;
+  float estimate;  ///< of its key
+  float error;     ///< one standard error of the estimate; 0 if there was none
+};
+
+struct Survey {
+  Setup setup;
+  std::vector<Cell> cells;
+  std::vector<Sighting> sightings;  ///< by rank
+  std::vector<Neighbour> truth;     ///< best first
+  double work = 0;
+
+  /// Completes a survey whose sightings the scanner has written.
+  void finish(Scanner& scanner, Results& results, const Frontier& frontier);
+
+  /// The true answers.
+  std::span<const Neighbour> answers(Wanted wanted) const;
+
+  /// The share of the true answers in `found`, counting ties. 1 if there are none.
+  float recall(Wanted wanted, std::span<const Neighbour> found) const;
+};
+
+/// What a survey must ask for, to be replayed for `wanted`.
+Wanted survey_depth(Wanted wanted);
+
+/// Scans in routing order until the lists have long stopped giving.
+class SurveyRule final : public StopRule {
+ public:
+  float epsilon() const override { return kSureEpsilon; }
+  bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
+              Stage& stage) override;
+};
+
+/// What one replay shows.
+struct Trace {
+  std::vector<Need> needs;  ///< one for each true answer, best first
+  Signature signature{};
+  float dimension = 0;  ///< as estimated at the first decision; 0 if there was none
+};
+
+Trace trace(const Survey& survey, Wanted wanted, const Caps& caps, const YieldModel& model);
+
+/// Appends a sample of the lists that a search of `depth` lists would weigh, with their true yield.
+void collect_examples(const Survey& survey, size_t k, size_t depth, const Caps& caps,
+                      const YieldModel& model, std::vector<Example>& examples);
+
+}  // namespace faiss_aps::probe

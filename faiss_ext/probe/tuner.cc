@@ -1,0 +1,241 @@
+#include "faiss_ext/probe/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace faiss_aps::probe {
+namespace {
+
+// Audits are weighed this many at a time.
+constexpr size_t kGroup = 8;
+// Fewer than this cannot set a level.
+constexpr size_t kLeastAudits = 32;
+// A stream remembers this many, and learns from at least kLeastToLearn.
+constexpr size_t kWindow = 2500;
+constexpr size_t kLeastToLearn = 200;
+constexpr size_t kWindowNeeds = 60'000;
+// Standard errors of safety on a level that was set by audits.
+constexpr double kMargin = 1.0;
+// Routine audits may take this share of the work, and as much again is put by for learning.
+constexpr double kAuditShare = 0.012;
+// At most one query in this many gets a routine audit, which keeps audits out of the 99th
+// percentile.
+constexpr size_t kLeastGap = 500;
+// Learning may run up this many audits, so queries that never settle cannot slow the index for
+// long.
+constexpr double kMostAllowance = 6000;
+
+// Classes of filter share and of range size are this factor apart.
+constexpr double kClassRatio = 8;
+
+int size_class(double size) {
+  return static_cast<int>(std::lround(std::log(size) / std::log(kClassRatio)));
+}
+
+// A goal that lets `factor` times as much go.
+Goal scale_misses(Goal goal, float factor) {
+  const auto scaled = [factor](float share) {
+    return std::max(share / 2, 1 - (1 - share) * factor);
+  };
+  return {scaled(goal.target), goal.confidence > 0 ? scaled(goal.confidence) : 0};
+}
+
+// How many audits bring the standard error of the recall well inside the promise.
+size_t audits_to_learn(const Outcomes& outcomes, Setting setting, Goal goal) {
+  if (outcomes.size() < kLeastToLearn) return kLeastToLearn;
+  const double wanted_error = std::min(0.0045, 0.15 * (1 - goal.target));
+  const double ratio = outcomes.recall(setting, outcomes.size()).error / wanted_error;
+  double audits = static_cast<double>(outcomes.size()) * ratio * ratio;
+  if (goal.confidence > 0) {
+    constexpr double kConfidenceError = 0.008;
+    audits = std::max(
+        audits, goal.confidence * (1 - goal.confidence) / (kConfidenceError * kConfidenceError));
+  }
+  return static_cast<size_t>(std::clamp<double>(audits, kLeastToLearn, kWindow));
+}
+
+// Whether the last audits fall short of the target by more than chance explains.
+bool falls_short(const Outcomes& outcomes, size_t last, Setting setting, Goal goal) {
+  constexpr double kSignificant = 3.3;  // standard errors; the test is made again and again
+  const Estimate recall = outcomes.recall(setting, last);
+  return recall.mean + kSignificant * recall.error < goal.target;
+}
+
+}  // namespace
+
+Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
+  Kind kind{.k = wanted.is_range() ? 0 : wanted.k};
+  // A range search has found about half of its answers at the first decision.
+  double size = wanted.is_range()
+                    ? std::pow(kClassRatio, size_class(2.0 * static_cast<double>(found) + 1))
+                    : static_cast<double>(wanted.k);
+  if (sieve.passed < sieve.tested) {
+    // A filter that keeps a share s acts like k / s.
+    const int rarity =
+        size_class(static_cast<double>(sieve.tested) / static_cast<double>(sieve.passed + 1));
+    size *= std::max(1.5, std::pow(kClassRatio, rarity));
+    kind.filter = 2 + 2 * rarity + static_cast<int>(sieve.clumped);
+  } else if (sieve.tested > 0) {
+    kind.filter = 1;
+  }
+  kind.resembles = static_cast<size_t>(std::ceil(size));
+  return kind;
+}
+
+void Tuner::reset(Calibration calibration, const State& state) {
+  std::map<StreamKey, Stream> streams;
+  for (const auto& [key, learned] : state) static_cast<Learned&>(streams[key]) = learned;
+  calibration_ = std::move(calibration);
+  streams_ = std::move(streams);
+  allowance_ = kMostAllowance;
+}
+
+Tuner::State Tuner::state() const {
+  const std::scoped_lock lock(mutex_);
+  return {streams_.begin(), streams_.end()};
+}
+
+size_t Tuner::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  size_t sum = calibration_.bytes();
+  for (const auto& [key, stream] : streams_) {
+    sum += sizeof(stream) + sizeof(Need) * stream.outcomes.needs.capacity();
+  }
+  return sum;
+}
+
+bool Tuner::may_trust(Kind kind) const {
+  return kind.k > 0 && kind.filter <= 1 && calibration_.covers(kind.k);
+}
+
+Tuner::Stream& Tuner::stream_for(Kind kind) {
+  const int k_class = static_cast<int>(std::lround(2 * std::log2(kind.resembles)));
+  const auto [at, is_new] = streams_.try_emplace({kind.filter, kind.k == 0, k_class});
+  Stream& stream = at->second;
+  if (stream.audits_wanted == 0) {
+    stream.audits_wanted = kLeastToLearn;
+    stream.spread = calibration_.spread(kind.resembles);
+  }
+  if (is_new) {
+    stream.trusting = may_trust(kind);
+    if (stream.trusting) stream.drift = Drift::from(calibration_.mean(kind.k));
+  }
+  return stream;
+}
+
+Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const {
+  const auto calibrated = [&](Goal wanted) { return calibration_.setting(kind.resembles, wanted); };
+  if (stream.trusting) return calibrated(goal);
+  if (stream.outcomes.size() < kLeastAudits) {
+    // Nothing is known about these queries yet, so err far on the side of recall.
+    constexpr float kCaution = 0.2F;
+    Setting cautious = calibrated(scale_misses(goal, kCaution));
+    if (!may_trust(kind)) cautious.level -= 2;
+    return cautious;
+  }
+  Setting learned = stream.outcomes.solve(goal, kind.k, kMargin);
+  if (may_trust(kind)) {
+    // A run of easy queries must not leave a level that ruins the first hard ones after it.
+    constexpr float kMostRelief = 4;
+    learned.level = std::min(learned.level, calibrated(scale_misses(goal, kMostRelief)).level);
+  }
+  return learned;
+}
+
+Plan Tuner::plan_for(Stream& stream, Kind kind, Goal goal) {
+  const std::tuple key{kind.k, kind.resembles, goal.target, goal.confidence};
+  if (const auto known = stream.plans.find(key); known != stream.plans.end()) return known->second;
+  constexpr size_t kMostPlans = 256;
+  if (stream.plans.size() == kMostPlans) stream.plans.clear();
+  const Setting setting = choose_setting(stream, kind, goal);
+  return stream.plans[key] = {{calibration_.weights(kind.resembles), stream.dimension_scale},
+                              setting,
+                              calibration_.estimate_loss(kind.resembles, setting.epsilon)};
+}
+
+Plan Tuner::plan(Kind kind, Goal goal) {
+  const std::scoped_lock lock(mutex_);
+  return plan_for(stream_for(kind), kind, goal);
+}
+
+// With no allowance for learning anew, the old audits stay: such a stream is one mixture.
+void Tuner::begin_again(Stream& stream) {
+  stream.drift = {};
+  if (allowance_ < kWindow / 2.0) return;
+  static_cast<Learned&>(stream) = {.trusting = false, .audit_work = stream.audit_work};
+  stream.audits_wanted = kLeastToLearn;
+  stream.last_audit = 0;
+  stream.pending.clear();
+  stream.plans.clear();
+}
+
+bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double work) {
+  const std::scoped_lock lock(mutex_);
+  Stream& stream = stream_for(kind);
+  if (stream.drift.add(signature, stream.spread)) begin_again(stream);
+  ++stream.queries;
+  if (!stream.trusting && stream.queries == Drift::kSettled && may_trust(kind) &&
+      stream.drift.resembles(calibration_.mean(kind.k), stream.spread) &&
+      !falls_short(stream.outcomes, kWindow, calibration_.setting(kind.k, goal), goal)) {
+    stream.trusting = true;
+    stream.dimension_scale = 1;
+    stream.plans.clear();
+  }
+
+  stream.savings += kAuditShare * work;
+  if (stream.audit_work > 0) {
+    allowance_ = std::min(kMostAllowance, allowance_ + kAuditShare * work / stream.audit_work);
+  }
+  const size_t gap = stream.queries - stream.last_audit;
+  const bool learning = !stream.trusting && stream.audits < stream.audits_wanted &&
+                        (allowance_ >= 1 || stream.audits < kLeastAudits);
+  constexpr size_t kEarlyShare = 3;  // At first the gap is a third of the queries so far.
+  const bool early = stream.audits < kLeastAudits && kEarlyShare * gap >= stream.queries;
+  const bool routine = gap >= kLeastGap && stream.savings >= stream.audit_work;
+  if (!learning && !early && !routine) return false;
+  if (learning) allowance_ = std::max(0.0, allowance_ - 1);
+  stream.savings = 0;
+  stream.last_audit = stream.queries;
+  ++stream.audits;
+  return true;
+}
+
+void Tuner::learn(Kind kind, Goal goal, const Audit& audit) {
+  constexpr double kNewWeight = 0.1;
+  const std::scoped_lock lock(mutex_);
+  Stream& stream = stream_for(kind);
+  stream.audit_work += (stream.audit_work == 0 ? 1 : kNewWeight) * (audit.work - stream.audit_work);
+  stream.pending.push_back(audit);
+  if (stream.pending.size() == kGroup) digest(stream, kind, goal);
+}
+
+void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
+  const Setting in_use = plan_for(stream, kind, goal).setting;
+  const bool first = stream.outcomes.size() == 0;
+  double log_ratio = 0;
+  for (const Audit& audit : stream.pending) {
+    stream.outcomes.add(audit.trace.needs);
+    if (audit.trace.dimension > 0)
+      log_ratio += std::log(audit.true_dimension / audit.trace.dimension) / kGroup;
+  }
+  stream.pending.clear();
+  const size_t known = stream.outcomes.size();
+  stream.outcomes.keep_last(
+      std::min(kWindow, known * kWindowNeeds / (stream.outcomes.needs.size() + 1)));
+  stream.audits_wanted = audits_to_learn(stream.outcomes, in_use, goal);
+
+  if (falls_short(stream.outcomes, kLeastAudits, in_use, goal) && known > kLeastAudits) {
+    begin_again(stream);
+  } else if (stream.trusting) {
+    // Once the audits know as much as the calibration, they are the better guide.
+    stream.trusting =
+        known < stream.audits_wanted * 2 && !falls_short(stream.outcomes, known, in_use, goal);
+    if (stream.trusting) return;
+  } else if (first) {
+    // The scale moves every score, so it is fitted once, on the first few audits.
+    stream.dimension_scale *= static_cast<float>(std::exp(log_ratio));
+  }
+  stream.plans.clear();
+}
+
+}  // namespace faiss_aps::probe

@@ -1,0 +1,107 @@
+// Gives each query its setting, and keeps that right by auditing live queries.
+//
+// Queries of one kind form a stream. A stream trusts the calibration for as long as its queries
+// resemble the calibration's and a few audits agree. Otherwise it audits many, and sets its level
+// from those alone.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "faiss_ext/probe/calibration.h"
+#include "faiss_ext/probe/drift.h"
+
+namespace faiss_aps::probe {
+
+/// What a filter let through before the first decision.
+struct Sieve {
+  size_t tested = 0;  ///< 0 if there is no filter
+  size_t passed = 0;
+  bool clumped = false;  ///< whether the matches were far from evenly spread over the lists
+};
+
+/// Queries of different kinds share no audits.
+struct Kind {
+  size_t k = 0;          ///< as asked; 0 for a range search
+  size_t resembles = 0;  ///< the k of an unfiltered search that goes as far
+  int filter = 0;        ///< 0: none. 1: one that has passed everything. More: by share and shape
+
+  /// `found` is the number of answers before the first decision.
+  static Kind of(Wanted wanted, size_t found, Sieve sieve);
+
+  friend bool operator==(const Kind&, const Kind&) = default;
+};
+
+struct Plan {
+  YieldModel model;
+  Setting setting{};
+  float estimate_loss = 0;
+};
+
+/// What one audit learned.
+struct Audit {
+  Trace trace;
+  float true_dimension = 0;  ///< from the true neighbours
+  double work = 0;
+};
+
+/// What a stream has learned. This is saved with the index; it holds no query.
+struct Learned {
+  bool trusting = true;
+  Outcomes outcomes;
+  Drift drift;
+  float dimension_scale = 1;
+  size_t queries = 0;  ///< since the stream last began again
+  size_t audits = 0;
+  double audit_work = 0;  ///< of a typical audit
+};
+
+/// All calls but reset() may run concurrently.
+class Tuner {
+ public:
+  /// (filter, is range, size class of k)
+  using StreamKey = std::tuple<int, bool, int>;
+  using State = std::map<StreamKey, Learned>;
+
+  void reset(Calibration calibration, const State& state = {});
+  const Calibration& calibration() const { return calibration_; }
+  State state() const;
+  size_t bytes() const;
+
+  /// Needs a calibration.
+  Plan plan(Kind kind, Goal goal);
+
+  /// Counts a finished query. Returns true if it should be audited.
+  bool observe(Kind kind, Goal goal, const Signature& signature, double work);
+
+  void learn(Kind kind, Goal goal, const Audit& audit);
+
+ private:
+  struct Stream : Learned {
+    Signature spread{};
+    size_t audits_wanted = 0;  // before the level is known well enough
+    double savings = 0;        // of work, towards the next routine audit
+    size_t last_audit = 0;
+    std::vector<Audit> pending;
+    absl::flat_hash_map<std::tuple<size_t, size_t, float, float>, Plan> plans;
+  };
+
+  Stream& stream_for(Kind kind);
+  Plan plan_for(Stream& stream, Kind kind, Goal goal);
+  Setting choose_setting(const Stream& stream, Kind kind, Goal goal) const;
+  bool may_trust(Kind kind) const;
+  void begin_again(Stream& stream);
+  void digest(Stream& stream, Kind kind, Goal goal);
+
+  mutable std::mutex mutex_;
+  Calibration calibration_;
+  std::map<StreamKey, Stream> streams_;
+  double allowance_ = 0;  // of audits for streams that are learning
+};
+
+}  // namespace faiss_aps::probe

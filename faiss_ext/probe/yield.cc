@@ -1,0 +1,145 @@
+#include "faiss_ext/probe/yield.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+namespace faiss_aps::probe {
+namespace {
+
+constexpr size_t kLeastWindow = 32;
+constexpr size_t kWindowPerScanned = 8;
+
+// Offsets beyond these say nothing more, and would let the square dominate.
+constexpr float kLeastOffset = -1;
+constexpr float kMostOffset = 2;
+
+// The natural logarithm to within 0.006, which is all that a feature needs. Finite at zero.
+float rough_log(float x) {
+  constexpr float kBow = 0.3466F;  // log2(1 + m) is close to m + kBow * m * (1 - m)
+  constexpr float kPerUnit = 1.0F / (1 << 23);
+  const auto bits = std::bit_cast<int32_t>(x) & 0x7FFFFFFF;
+  const float m = static_cast<float>(bits & 0x7FFFFF) * kPerUnit;
+  return std::numbers::ln2_v<float> *
+         (static_cast<float>((bits >> 23) - 127) + m + kBow * m * (1 - m));
+}
+
+}  // namespace
+
+void Ranker::begin(const Caps& caps, const YieldModel& model) {
+  caps_ = &caps;
+  model_ = model;
+  fixed_.clear();
+  scores_.clear();
+  dimension_ = 0;
+}
+
+inline std::array<float, kListFeatures> Ranker::list_features(size_t rank) const {
+  const float t = offsets_[rank];
+  const Fixed& fixed = fixed_[rank];
+  return {1,
+          t,
+          fixed.log_rank,
+          t * t,
+          t * fixed.log_rank,
+          log_shares_(t),
+          fixed.log_size,
+          fixed.log_radius};
+}
+
+Features Ranker::features(size_t rank) const {
+  Features all{};
+  std::ranges::copy(list_features(rank), all.begin());
+  for (size_t i = 0; i < kCrossed * kSearchFeatures; ++i) {
+    all[kListFeatures + i] = all[i % kCrossed] * search_[i / kCrossed];
+  }
+  return all;
+}
+
+void Ranker::score(Scanner& scanner, const Results& results, const Frontier& frontier) {
+  const Setup& setup = scanner.setup();
+  const auto cells = scanner.nearest(std::max(kLeastWindow, kWindowPerScanned * frontier.lists));
+  const float first_radius = rough_log(cells[0].radius2);
+  const float mean_size = rough_log(setup.mean_size);
+  const float mean_cost = rough_log(setup.mean_size + kListOverhead);
+  const size_t known = fixed_.size();
+  fixed_.resize(cells.size());
+  for (size_t rank = known; rank < cells.size(); ++rank) {
+    constexpr float kWidestRatio = 3;  // A list of one vector has no radius.
+    const Cell& cell = cells[rank];
+    fixed_[rank] = {rough_log(static_cast<float>(static_cast<int>(rank))),
+                    rough_log(cell.size) - mean_size,
+                    std::clamp(rough_log(cell.radius2) - first_radius, -kWidestRatio, kWidestRatio),
+                    rough_log(cell.size + kListOverhead) - mean_cost};
+  }
+
+  offsets_.resize(cells.size());
+  caps_->geometry().offsets(ball_of(results, setup), cells, offsets_);
+  for (float& t : offsets_) t = t > kLeastOffset ? std::min(t, kMostOffset) : kLeastOffset;
+  dimension_ = caps_->dimension(results, setup.origin, model_.dimension_scale);
+  log_shares_ = caps_->log_shares(dimension_);
+
+  float replaced = 0.5F;
+  for (const Neighbour& held : results.held()) {
+    replaced += static_cast<float>(frontier.stage_of[held.rank] == frontier.stages);
+  }
+  constexpr float kUsualDimension = 16;
+  search_ = {offsets_[0], rough_log(dimension_ / kUsualDimension),
+             rough_log(static_cast<float>(frontier.lists)),
+             rough_log(replaced / static_cast<float>(results.held().size()))};
+
+  // The search's features are the same for all lists, so they fold into the weights.
+  std::array<float, kListFeatures> weights{};
+  std::copy_n(model_.weights.begin(), kListFeatures, weights.begin());
+  for (size_t i = 0; i < kCrossed * kSearchFeatures; ++i) {
+    weights[i % kCrossed] += model_.weights[kListFeatures + i] * search_[i / kCrossed];
+  }
+  scores_.resize(cells.size());
+  for (size_t rank = 1; rank < cells.size(); ++rank) {
+    const auto own = list_features(rank);
+    float score = -fixed_[rank].log_cost;
+    for (size_t i = 0; i < kListFeatures; ++i) score += weights[i] * own[i];
+    scores_[rank] = score;
+  }
+}
+
+bool Ranker::choose(float level, const Frontier& frontier, Stage& stage) const {
+  for (size_t rank = 1; rank < scores_.size(); ++rank) {
+    if (scores_[rank] >= level && !frontier.has(rank)) stage.push_back(rank);
+  }
+  const size_t wanted = frontier.next_stage_size();
+  if (stage.size() < wanted) return false;
+  const auto better = [this](uint32_t a, uint32_t b) {
+    return scores_[a] > scores_[b] || (scores_[a] == scores_[b] && a < b);
+  };
+  const auto end = stage.begin() + static_cast<ptrdiff_t>(wanted);
+  std::nth_element(stage.begin(), end - 1, stage.end(), better);
+  stage.resize(wanted);
+  return true;
+}
+
+Signature Ranker::signature(const Frontier& frontier) const {
+  constexpr size_t kFarRank = 8;
+  constexpr float kNothingLeft = -16;
+  float best = kNothingLeft;
+  for (size_t rank = 1; rank < scores_.size(); ++rank) {
+    if (!frontier.has(rank)) best = std::max(best, scores_[rank]);
+  }
+  return {search_[kLogDimension] - rough_log(model_.dimension_scale), offsets_[0],
+          offsets_[std::min(kFarRank, offsets_.size() - 1)], best};
+}
+
+float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {
+  // Yields fall about as 1 / rank^2, so the lists beyond the window hold what its far half does.
+  const size_t far_half = scores_.size() < all_lists ? scores_.size() / 2 : scores_.size();
+  float sum = 0;
+  for (size_t rank = 1; rank < scores_.size(); ++rank) {
+    if (frontier.has(rank)) continue;
+    const float yield = 1 / (1 + std::exp(-scores_[rank] - fixed_[rank].log_cost));
+    sum += rank < far_half ? yield : 2 * yield;
+  }
+  return std::min(sum, 1.0F);
+}
+
+}  // namespace faiss_aps::probe

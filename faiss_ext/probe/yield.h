@@ -1,0 +1,92 @@
+// A list's yield is its expected share of the true top k: a logistic function of a few features.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "faiss_ext/probe/caps.h"
+#include "faiss_ext/probe/probe_loop.h"
+
+namespace faiss_aps::probe {
+
+/// Features of one list. The first kCrossed are also multiplied by each feature of the search.
+enum ListFeature : uint8_t {
+  kConstant,
+  kOffset,
+  kLogRank,
+  kOffsetSquared,
+  kOffsetByRank,
+  kLogCap,
+  kLogSize,
+  kLogRadius,
+  kListFeatures
+};
+enum SearchFeature : uint8_t {
+  kFirstOffset,
+  kLogDimension,
+  kLogScanned,
+  kLogReplaced,
+  kSearchFeatures
+};
+inline constexpr size_t kCrossed = 3;
+inline constexpr size_t kFeatures = kListFeatures + kCrossed * kSearchFeatures;
+
+using Features = std::array<float, kFeatures>;
+using Weights = Features;
+
+/// Entering a list costs about as much as reading this many vectors.
+inline constexpr float kListOverhead = 64;
+
+struct YieldModel {
+  Weights weights{};
+  float dimension_scale = 1;
+};
+
+/// A few numbers that every query gives for free, and that move when the queries change.
+using Signature = std::array<float, 4>;
+
+/// Scores the lists near one query by log(yield / cost). Reusable.
+class Ranker {
+ public:
+  void begin(const Caps& caps, const YieldModel& model);
+
+  /// Scores the lists among the nearest max(32, 8 * scanned).
+  void score(Scanner& scanner, const Results& results, const Frontier& frontier);
+
+  /// Fills `stage` with the best unscanned lists that score at least `level`, best first.
+  /// Returns false if the level left the stage short.
+  bool choose(float level, const Frontier& frontier, Stage& stage) const;
+
+  std::span<const float> scores() const { return scores_; }
+  Features features(size_t rank) const;
+  float dimension() const { return dimension_; }
+  Signature signature(const Frontier& frontier) const;
+
+  /// The yield left in unscanned lists.
+  float remaining(const Frontier& frontier, size_t all_lists) const;
+
+ private:
+  // What does not change from stage to stage.
+  struct Fixed {
+    float log_rank;
+    float log_size;
+    float log_radius;
+    float log_cost;
+  };
+
+  std::array<float, kListFeatures> list_features(size_t rank) const;
+
+  const Caps* caps_ = nullptr;
+  YieldModel model_;
+  std::vector<Fixed> fixed_;
+  std::vector<float> offsets_;
+  std::vector<float> scores_;
+  std::array<float, kSearchFeatures> search_{};
+  Caps::Row log_shares_{};
+  float dimension_ = 0;
+};
+
+}  // namespace faiss_aps::probe
