@@ -1,0 +1,113 @@
+#include "faiss_aps/adaptive.h"
+
+#include <utility>
+
+#include "faiss_aps/index_ivf_flat_aps.h"
+#include "faiss_ext/engine.h"
+#include "faiss_ext/flat_codec.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+
+Adaptive::Adaptive() = default;
+Adaptive::~Adaptive() = default;
+void Adaptive::calibrate(idx_t n, const float* queries) { engine_->calibrate(n, queries); }
+void Adaptive::resync() { engine_->resync(); }
+ProbeOptions Adaptive::probe_options() const { return engine_->options(); }
+void Adaptive::set_probe_options(const ProbeOptions& options) { engine_->set_options(options); }
+faiss::IndexIVF& Adaptive::ivf() const { return engine_->ivf(); }
+Statistics Adaptive::statistics() const { return engine_->statistics(); }
+
+// FAISS's indexes have no move constructor, and their copies are shallow.
+template <class Stock>
+IndexIVFAdaptive<Stock>::IndexIVFAdaptive(Stock&& stock) : Stock(stock) {
+  stock.own_fields = false;
+  stock.own_invlists = false;
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::train(idx_t n, const float* x) {
+  engine_->train(n, x);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
+  engine_->add(n, x, xids, nullptr);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_core(idx_t n, const float* x, const idx_t* xids,
+                                       const idx_t* precomputed_idx,
+                                       void* /*inverted_list_context*/) {
+  engine_->add(n, x, xids, precomputed_idx);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_sa_codes(idx_t n, const uint8_t* codes, const idx_t* xids) {
+  engine_->add_codes(n, codes, xids);
+}
+
+template <class Stock>
+size_t IndexIVFAdaptive<Stock>::remove_ids(const faiss::IDSelector& sel) {
+  return engine_->remove(sel);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::update_vectors(int n, const idx_t* ids, const float* x) {
+  engine_->update(n, ids, x);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::reset() {
+  engine_->reset();
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::check_compatible_for_merge(const faiss::Index& other) const {
+  engine_->check_merge(other, typeid(Stock));
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::merge_from(faiss::Index& other, idx_t add_id) {
+  check_compatible_for_merge(other);
+  engine_->merge(dynamic_cast<Stock&>(other), add_id);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::search(idx_t n, const float* x, idx_t k, float* distances,
+                                     idx_t* labels, const faiss::SearchParameters* params) const {
+  engine_->search(n, x, k, distances, labels, nullptr, params);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::search_and_reconstruct(idx_t n, const float* x, idx_t k,
+                                                     float* distances, idx_t* labels, float* recons,
+                                                     const faiss::SearchParameters* params) const {
+  engine_->search(n, x, k, distances, labels, recons, params);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::range_search(idx_t n, const float* x, float radius,
+                                           faiss::RangeSearchResult* result,
+                                           const faiss::SearchParameters* params) const {
+  engine_->range_search(n, x, radius, *result, params);
+}
+
+template struct IndexIVFAdaptive<faiss::IndexIVFFlat>;
+
+IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::Index* quantizer, size_t d, size_t nlist,
+                                 faiss::MetricType metric)
+    : IndexIVFAdaptive(quantizer, d, nlist, metric) {
+  check_space(*this);
+  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+}
+
+IndexIVFFlatAPS::IndexIVFFlatAPS() {
+  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+}
+
+IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(std::move(stock)) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+}
+
+}  // namespace faiss_aps

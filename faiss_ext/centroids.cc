@@ -1,0 +1,90 @@
+#include "faiss_ext/centroids.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/scan/distance.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+bool all_unit(const float* rows, size_t count, size_t d) {
+  constexpr float kRounding = 1e-5F;
+  for (size_t i = 0; i < count; ++i, rows += d) {
+    if (std::abs(scan::dot(rows, rows, d) - 1) > kRounding) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+float normalise(const float* x, size_t d, float* out) {
+  const float length = std::sqrt(scan::dot(x, x, d));
+  const float scale = length > 0 ? 1 / length : 0;
+  for (size_t j = 0; j < d; ++j) out[j] = scale * x[j];
+  return length;
+}
+
+Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric)
+    : quantizer_(&quantizer),
+      flat_(dynamic_cast<const faiss::IndexFlat*>(&quantizer)),
+      count_(quantizer.ntotal),
+      d_(quantizer.d),
+      by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
+  if (flat_ != nullptr) {
+    rows_ = flat_rows_ = flat_->get_xb();
+    first_value_ = rows_[0];
+  }
+  if (flat_ == nullptr || (by_direction_ && !all_unit(rows_, count_, d_))) {
+    copy_.resize(count_ * d_);
+    for (size_t list = 0; list < count_; ++list) {
+      float* row = &copy_[list * d_];
+      quantizer.reconstruct(static_cast<faiss::idx_t>(list), row);
+      if (by_direction_) normalise(row, d_, row);
+    }
+    rows_ = copy_.data();
+  }
+  check_vectors(quantizer.ntotal, rows_, d_, "route by the centroid in");
+  router_.emplace(rows_, count_, d_);
+}
+
+bool Centroids::describes(const faiss::Index& quantizer) const {
+  return &quantizer == quantizer_ && static_cast<size_t>(quantizer.ntotal) == count_ &&
+         (flat_ == nullptr || (flat_->get_xb() == flat_rows_ && flat_rows_[0] == first_value_));
+}
+
+const faiss::Index* Centroids::shortcut() const {
+  // Below this many bytes, reading all 8-bit centroids takes less than a walk through a graph.
+  constexpr size_t kQuickToRead = size_t{4} << 20;
+  return flat_ == nullptr && count_ * d_ > kQuickToRead ? quantizer_ : nullptr;
+}
+
+bool Centroids::can_assign() const {
+  constexpr size_t kFewLists = 100;  // There is little to gain below this.
+  const auto metric = by_direction_ ? faiss::METRIC_INNER_PRODUCT : faiss::METRIC_L2;
+  return copy_.empty() && quantizer_->metric_type == metric && count_ >= kFewLists;
+}
+
+void Centroids::assign(size_t n, const float* x, faiss::idx_t* lists, float* scores) const {
+  constexpr size_t kPiece = 256;
+  probe::parallel_pieces(n, kPiece, [&](size_t first, size_t end) {
+    const size_t count = end - first;
+    std::vector<float> directions(by_direction_ ? count * d_ : 0);
+    std::array<float, kPiece> lengths{};
+    for (size_t i = 0; by_direction_ && i < count; ++i) {
+      lengths[i] = normalise(x + (first + i) * d_, d_, &directions[i * d_]);
+    }
+    std::array<float, kPiece> distances{};
+    scan::Router::Scratch scratch;
+    router_->assign(count, by_direction_ ? directions.data() : x + first * d_, lists + first,
+                    distances.data(), scratch);
+    for (size_t i = 0; scores != nullptr && i < count; ++i) {
+      scores[first + i] = by_direction_ ? lengths[i] * (1 - distances[i] / 2) : distances[i];
+    }
+  });
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,59 @@
+#include "faiss_ext/description.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+
+#include <vector>
+
+#include "faiss_ext/error.h"
+
+namespace faiss_aps {
+namespace {
+
+// Splits at the commas that are outside parentheses.
+std::vector<std::string_view> split(std::string_view text) {
+  std::vector<std::string_view> tokens;
+  int depth = 0;
+  size_t start = 0;
+  for (size_t i = 0; i <= text.size(); ++i) {
+    if (i == text.size() || (text[i] == ',' && depth == 0)) {
+      tokens.push_back(absl::StripAsciiWhitespace(text.substr(start, i - start)));
+      start = i + 1;
+    } else {
+      depth += static_cast<int>(text[i] == '(') - static_cast<int>(text[i] == ')');
+    }
+  }
+  return tokens;
+}
+
+std::optional<float> parse_target(std::string_view token) {
+  const std::string_view number = token.substr(std::string_view("APS").size());
+  if (number.empty()) return std::nullopt;
+  float target = 0;
+  if (!absl::SimpleAtof(number, &target))
+    fail("cannot read \"%s\": write APS, or a target as in APS0.9", token);
+  return target;
+}
+
+}  // namespace
+
+Description parse_description(std::string_view text) {
+  Description out;
+  std::vector<std::string_view> kept;
+  for (const std::string_view token : split(text)) {
+    if (!token.starts_with("APS")) {
+      kept.push_back(token);
+      continue;
+    }
+    if (out.adaptive || kept.empty())
+      fail("in \"%s\", APS must come once, after the IVF: \"IVF4096,APS\"", text);
+    out.adaptive = true;
+    out.target = parse_target(token);
+    if (kept.back().starts_with("IVF") || kept.back().starts_with("IMI")) kept.emplace_back("Flat");
+  }
+  out.stock = out.adaptive ? absl::StrJoin(kept, ",") : text;
+  return out;
+}
+
+}  // namespace faiss_aps

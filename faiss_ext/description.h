@@ -1,0 +1,18 @@
+// Our tokens in a factory string.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace faiss_aps {
+
+struct Description {
+  std::string stock;  ///< what FAISS's factory is given
+  bool adaptive = false;
+  std::optional<float> target;
+};
+
+Description parse_description(std::string_view text);
+
+}  // namespace faiss_aps

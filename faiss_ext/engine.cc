@@ -1,0 +1,164 @@
+#include "faiss_ext/engine.h"
+
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/scan/distance.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+ListHealth list_health(const faiss::InvertedLists& lists) {
+  std::vector<size_t> sizes(lists.nlist);
+  if (sizes.empty()) return {};
+  for (size_t list = 0; list < sizes.size(); ++list) sizes[list] = lists.list_size(list);
+  std::ranges::sort(sizes);
+  return {.lists = sizes.size(),
+          .empty = static_cast<size_t>(std::ranges::count(sizes, 0)),
+          .mean = static_cast<double>(lists.compute_ntotal()) / static_cast<double>(sizes.size()),
+          .p50 = sizes[sizes.size() / 2],
+          .p99 = sizes[sizes.size() * 99 / 100],
+          .max = sizes.back()};
+}
+
+}  // namespace
+
+Engine::Engine(faiss::IndexIVF& ivf, Adaptive& settings, std::unique_ptr<Codec> codec)
+    : ivf_(ivf), settings_(settings), codec_(std::move(codec)), steering_{.caps = {{}, 1}} {
+  track_lists(ivf);
+}
+
+// Reads only the index, never our own state, which another search may be bringing up to date.
+uint64_t Engine::stamp() const {
+  const faiss::InvertedLists* lists = ivf_.invlists;
+  const faiss::Index* quantizer = ivf_.quantizer;
+  if (lists == nullptr || quantizer == nullptr) return 0;
+  const bool tracked = typeid(*lists) == typeid(TrackedLists);
+  const uint64_t edits = tracked ? static_cast<const TrackedLists*>(lists)->all_edits.load() : 0;
+  const auto* flat = dynamic_cast<const faiss::IndexFlat*>(quantizer);
+  const float* rows = flat != nullptr && flat->ntotal > 0 ? flat->get_xb() : nullptr;
+  const uint32_t first = rows != nullptr ? std::bit_cast<uint32_t>(rows[0]) : 0;
+  return absl::HashOf(lists, tracked, edits, quantizer, quantizer->ntotal, rows, first, ivf_.nlist,
+                      ivf_.ntotal, ivf_.is_trained);
+}
+
+void Engine::refresh() {
+  if (stamp() == stamp_.load(std::memory_order_acquire)) return;
+  const std::scoped_lock lock(refresh_mutex_);
+  if (stamp() == stamp_.load(std::memory_order_relaxed)) return;
+  const probe::ThreadLimit limit(settings_.max_threads);
+  catch_up();
+  calibrate_if_due();
+  stamp_.store(stamp(), std::memory_order_release);
+}
+
+void Engine::prepare() noexcept {
+  try {
+    refresh();
+  } catch (const std::exception&) {
+    stamp_ = 0;
+  }
+}
+
+void Engine::catch_up() {
+  if (!store_ || !store_->fits()) rebuild();
+  if (!store_) return;
+  ledger_.changes += store_->catch_up();
+  for (size_t list = 0; list < ivf_.nlist; ++list) {
+    const ListView view = store_->open(list);
+    for (size_t i = 0; i < view.size; ++i)
+      ledger_.next_id = next_after(ledger_.next_id, view.ids[i]);
+  }
+}
+
+void Engine::rebuild() {
+  idle_.clear();
+  store_.reset();
+  if (!ivf_.is_trained || ivf_.invlists == nullptr || ivf_.invlists->use_iterator) return;
+  check_space(ivf_);
+  if (ivf_.nlist == 0 || static_cast<size_t>(ivf_.quantizer->ntotal) != ivf_.nlist ||
+      ivf_.invlists->nlist != ivf_.nlist) {
+    fail(
+        "the index has nlist %d, but %d centroids and %d lists: they must be equal, and at least 1",
+        ivf_.nlist, ivf_.quantizer->ntotal, ivf_.invlists->nlist);
+  }
+  store_.emplace(ivf_, *codec_);
+}
+
+const ListStore& Engine::store() const {
+  if (store_) return *store_;
+  if (!ivf_.is_trained) fail("the index is not trained: call train() first");
+  fail(
+      "the index has no lists that can be read directly, which a recall target needs: set adaptive "
+      "= false");
+}
+
+void Engine::with_searcher(absl::FunctionRef<void(Searcher&)> work) {
+  std::unique_ptr<Searcher> searcher;
+  if (const std::scoped_lock lock(idle_mutex_); !idle_.empty()) {
+    searcher = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (!searcher) searcher = std::make_unique<Searcher>(store(), steering_, monitor_);
+  work(*searcher);
+  const std::scoped_lock lock(idle_mutex_);
+  idle_.push_back(std::move(searcher));
+}
+
+EngineState Engine::state() {
+  refresh();
+  return {.recall_target = settings_.recall_target,
+          .confidence = settings_.confidence,
+          .adaptive = settings_.adaptive,
+          .learning = settings_.learning,
+          .spherical = ivf_.cp.spherical,
+          .ledger = ledger_,
+          .options = options(),
+          .longest = steering_.longest,
+          .calibration = steering_.tuner.calibration(),
+          .learned = steering_.tuner.state()};
+}
+
+void Engine::restore(EngineState state) {
+  settings_.recall_target = state.recall_target;
+  settings_.confidence = state.confidence;
+  settings_.adaptive = state.adaptive;
+  settings_.learning = state.learning;
+  ivf_.cp.spherical = state.spherical;
+  catch_up();
+  ledger_ = std::move(state.ledger);
+  if (!state.options.geometry) {
+    // The calibration belongs to a user's geometry, which a file cannot hold.
+    state.options.geometry = ProbeOptions().geometry;
+    state.calibration = {};
+    state.learned = {};
+  }
+  steering_.caps = {state.options, static_cast<size_t>(ivf_.d)};
+  steering_.longest = state.longest;
+  steering_.tuner.reset(std::move(state.calibration), state.learned);
+  calibrate_if_due();
+  stamp_ = stamp();
+}
+
+Statistics Engine::statistics() {
+  refresh();
+  Statistics out{.recall_target = settings_.recall_target,
+                 .reference = "original vectors",
+                 .simd = scan::simd_target()};
+  monitor_.report(out);
+  out.bytes.calibration = steering_.tuner.bytes() + steering_.caps.bytes() +
+                          sizeof(float) * ledger_.fixed_recall.size();
+  if (store_) {
+    out.list_health = list_health(*ivf_.invlists);
+    store_->count_bytes(out.bytes);
+  }
+  return out;
+}
+
+}  // namespace faiss_aps

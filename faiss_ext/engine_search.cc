@@ -1,0 +1,151 @@
+#include <faiss/impl/AuxIndexStructures.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "faiss_ext/engine.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+// FAISS's global counters, which its own searches update without any lock.
+void count_in_faiss(size_t& counter, size_t more) {
+  std::atomic_ref(counter).fetch_add(more, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+// Parameters for the stock search, if that is the one to run.
+std::optional<faiss::SearchParametersIVF> Engine::stock_parameters(
+    const faiss::SearchParameters* params) const {
+  const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
+  if (ours != nullptr ? ours->adaptive.value_or(settings_.adaptive) : settings_.adaptive)
+    return std::nullopt;
+  if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) return *theirs;
+  faiss::SearchParametersIVF made;
+  made.nprobe = ivf_.nprobe;
+  made.max_codes = ivf_.max_codes;
+  made.sel = params != nullptr ? params->sel : nullptr;
+  return made;
+}
+
+Request Engine::make_request(probe::Wanted wanted, const faiss::SearchParameters* params) const {
+  Request request{.wanted = wanted,
+                  .goal = {settings_.recall_target, settings_.confidence},
+                  .learning = settings_.learning};
+  size_t floor = ivf_.nprobe != ledger_.own_nprobe || ivf_.nprobe >= ivf_.nlist ? ivf_.nprobe : 1;
+  size_t max_codes = ivf_.max_codes;
+  if (const auto* ours = dynamic_cast<const SearchParametersAPS*>(params)) {
+    if (ours->recall_target && ivf_.nprobe == ledger_.own_nprobe) floor = 1;
+    request.goal = {ours->recall_target.value_or(request.goal.target),
+                    ours->confidence.value_or(request.goal.confidence)};
+  }
+  if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) {
+    if (theirs->nprobe > 1) floor = theirs->nprobe;
+    if (theirs->max_codes > 0) max_codes = theirs->max_codes;
+  }
+  check_goal(request.goal);
+  request.least_lists = std::max<size_t>(floor, 1);
+  if (max_codes > 0) request.scan.most_vectors = max_codes;
+  request.exact = request.goal.target == 1 || floor >= ivf_.nlist ||
+                  steering_.tuner.calibration().ladder.empty() ||
+                  wanted.k >= store().shapes().vectors() || wanted.radius == probe::kInfinity;
+  return request;
+}
+
+void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
+                 const faiss::SearchParameters* params, Sink sink) {
+  if (n < 0 || (n > 0 && x == nullptr)) fail("cannot search for %d queries at %p", n, x);
+  const probe::ThreadLimit limit(n == 1 ? 1 : settings_.max_threads);
+  refresh();
+  store();
+  Request request = make_request(wanted, params);
+  std::optional<Filter> filter;
+  if (params != nullptr && params->sel != nullptr) {
+    request.scan.filter = &filter.emplace(*params->sel);
+    request.scan.batch = n > 1 ? ++batches_ : 0;
+  }
+  const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
+  QueryStats* all_stats = ours != nullptr ? ours->stats : nullptr;
+
+  constexpr size_t kMostPiece = 16;
+  const size_t piece = std::clamp<size_t>(n / (4 * omp_get_max_threads()), 1, kMostPiece);
+  probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
+    faiss::InterruptCallback::check();
+    size_t lists = 0;
+    size_t vectors = 0;
+    with_searcher([&](Searcher& searcher) {
+      for (size_t row = first; row < end; ++row) {
+        QueryStats own;
+        QueryStats& stats = all_stats != nullptr ? all_stats[row] : own;
+        sink(row, searcher.search(x + row * ivf_.d, request, all_stats != nullptr, stats));
+        lists += stats.lists;
+        vectors += stats.vectors_read;
+      }
+    });
+    count_in_faiss(faiss::indexIVF_stats.nq, end - first);
+    count_in_faiss(faiss::indexIVF_stats.nlist, lists);
+    count_in_faiss(faiss::indexIVF_stats.ndis, vectors);
+  });
+}
+
+void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
+                    float* recons, const faiss::SearchParameters* params) {
+  if (const auto stock = stock_parameters(params)) {
+    if (recons != nullptr) {
+      ivf_.IndexIVF::search_and_reconstruct(n, x, k, distances, labels, recons, &*stock);
+    } else {
+      ivf_.IndexIVF::search(n, x, k, distances, labels, &*stock);
+    }
+    return;
+  }
+  if (k < 1) fail("k is %d, and must be at least 1", k);
+  const float missing =
+      std::numeric_limits<float>::max() * (ivf_.metric_type == faiss::METRIC_L2 ? 1.0F : -1.0F);
+  const size_t d = ivf_.d;
+  run(n, x, {static_cast<size_t>(k)}, params, [&](size_t row, std::span<const Hit> hits) {
+    size_t at = row * k;
+    for (const auto& [distance, position] : hits) {
+      distances[at] = distance;
+      labels[at] = ivf_.invlists->get_single_id(position.list, position.offset);
+      if (recons != nullptr)
+        ivf_.reconstruct_from_offset(position.list, position.offset, recons + at * d);
+      ++at;
+    }
+    const size_t rest = k - hits.size();
+    std::fill_n(distances + at, rest, missing);
+    std::fill_n(labels + at, rest, -1);
+    if (recons != nullptr)
+      std::fill_n(recons + at * d, rest * d, std::numeric_limits<float>::quiet_NaN());
+  });
+}
+
+void Engine::range_search(idx_t n, const float* x, float radius, faiss::RangeSearchResult& result,
+                          const faiss::SearchParameters* params) {
+  if (const auto stock = stock_parameters(params)) {
+    ivf_.IndexIVF::range_search(n, x, radius, &result, &*stock);
+    return;
+  }
+  if (std::isnan(radius)) fail("the radius is NaN");
+  if (n < 0 || result.nq != static_cast<size_t>(n))
+    fail("the result has room for %d queries, not %d", result.nq, n);
+  const float edge = ivf_.metric_type == faiss::METRIC_L2 ? radius : -radius;
+  std::vector<std::vector<Hit>> found(n);
+  run(n, x, {1, std::max(edge, std::numeric_limits<float>::lowest())}, params,
+      [&](size_t row, std::span<const Hit> hits) { found[row].assign(hits.begin(), hits.end()); });
+  for (idx_t row = 0; row < n; ++row) result.lims[row] = found[row].size();
+  result.do_allocation();
+  size_t at = 0;
+  for (const std::vector<Hit>& hits : found) {
+    for (const auto& [distance, position] : hits) {
+      result.distances[at] = distance;
+      result.labels[at++] = ivf_.invlists->get_single_id(position.list, position.offset);
+    }
+  }
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,30 @@
+// Everything that differs between the FAISS versions that we support, found by feature.
+#pragma once
+
+#include <faiss/invlists/InvertedLists.h>
+
+#include <vector>
+
+namespace faiss_aps {
+
+/// From 1.11, a list may be a view of a mapped file, and resizing one aborts.
+template <class List>
+bool is_view(const List& list) {
+  if constexpr (requires { list.is_owned; }) {
+    return !list.is_owned;
+  } else {
+    return false;
+  }
+}
+
+/// The bytes of heap that a list holds.
+template <class List>
+size_t heap_bytes(const List& list) {
+  if constexpr (requires { list.owned_data; }) {
+    return list.owned_data.capacity() * sizeof(typename List::value_type);
+  } else {
+    return list.capacity() * sizeof(typename List::value_type);
+  }
+}
+
+}  // namespace faiss_aps

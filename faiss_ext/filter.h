@@ -1,0 +1,32 @@
+// Applies an IDSelector to many ids at a time.
+#pragma once
+
+#include <faiss/impl/IDSelector.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace faiss_aps {
+
+/// FAISS's own selectors are tested inline. Any other costs a virtual call for each id.
+class Filter {
+ public:
+  /// `selector` must outlive the filter.
+  explicit Filter(const faiss::IDSelector& selector);
+
+  /// Writes the positions of the ids that pass, and returns their number. `passed` needs room for
+  /// kOverhang more than there are ids.
+  size_t select(std::span<const faiss::idx_t> ids, uint32_t* passed) const {
+    return select_(ids, passed);
+  }
+
+  static constexpr size_t kOverhang = 16;
+
+ private:
+  std::function<size_t(std::span<const faiss::idx_t>, uint32_t*)> select_;
+};
+
+}  // namespace faiss_aps

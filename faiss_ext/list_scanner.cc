@@ -1,0 +1,109 @@
+#include "faiss_ext/list_scanner.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+
+namespace faiss_aps {
+
+void ListScanner::begin(const float* query, const Options& options) {
+  options_ = options;
+  reader_->set_query(query);
+  matches_.begin(options.filter, options.batch);
+  vectors_read_ = confirmed_ = 0;
+  was_cut_ = false;
+}
+
+void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) {
+  const absl::Cleanup close = [this] { open_.clear(); };
+  for (const uint32_t rank : ranks) {
+    ListView view = store_.open(route_[rank].list);
+    if (view.size == 0) continue;
+    __builtin_prefetch(view.ids);  // for ListStore::is_current
+    __builtin_prefetch(view.ids + view.size - 1);
+    open_.push_back({.view = std::move(view), .rank = rank});
+  }
+  shortlist_.size = 0;
+  slots_.clear();
+  for (uint32_t slot = 0; slot < open_.size(); ++slot) {
+    if (slot + 1 < open_.size() && !(matches_.filtered() && matches_.is_sparse())) {
+      reader_->prefetch_list(open_[slot + 1].view.list);
+    }
+    read(slot, epsilon, results);
+    slots_.resize(shortlist_.size, slot);
+  }
+  settle(epsilon, results);
+}
+
+// Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
+void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
+  Open& open = open_[slot];
+  ListView& view = open.view;
+  bool estimate = epsilon < probe::kInfinity && store_.is_current(view);
+  const bool test_first =
+      matches_.filtered() && (!estimate || !results.full() || matches_.is_sparse());
+  std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
+
+  if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
+    view.size = left;
+    passed = {passed.begin(), std::ranges::lower_bound(passed, left)};
+    was_cut_ = true;
+  }
+  vectors_read_ += view.size;
+
+  // One key costs about as much as the estimates of this many vectors.
+  constexpr size_t kEstimatesPerKey = 64;
+  if (test_first && passed.size() <= 1 + view.size / kEstimatesPerKey) estimate = false;
+  if (estimate) {
+    const size_t first = shortlist_.size;
+    reader_->shortlist(view, epsilon, results.bound(), shortlist_);
+    if (test_first) {
+      keep_offsets(passed, first, shortlist_);
+    } else if (matches_.filtered()) {
+      matches_.sift(view, first, shortlist_);
+    }
+  } else if (test_first) {
+    for (const uint32_t offset : passed) confirm(open, offset, 0, 0, results);
+  } else {
+    for (uint32_t offset = 0; offset < view.size; ++offset) confirm(open, offset, 0, 0, results);
+  }
+}
+
+// Confirms candidates best first: each one that is good tightens the bound on the rest.
+void ListScanner::settle(float epsilon, probe::Results& results) {
+  // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
+  constexpr size_t kBytesAhead = 4096;
+  const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
+  selection_.reset(std::span(shortlist_.lower).first(shortlist_.size));
+  // One batch gives a bound, and the next takes all that is below it.
+  for (size_t left = shortlist_.size; left > 0;) {
+    const size_t count = results.full() ? left : 2 * results.capacity();
+    const auto batch = selection_.next(count, results.bound());
+    size_t fetched = 0;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const uint32_t at = batch[i];
+      if (shortlist_.lower[at] >= results.bound()) return;
+      for (; fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
+        const uint32_t soon = batch[fetched];
+        if (shortlist_.lower[soon] < results.bound())
+          reader_->prefetch(open_[slots_[soon]].view, shortlist_.offset[soon]);
+      }
+      const float error = shortlist_.error[at];
+      confirm(open_[slots_[at]], shortlist_.offset[at], shortlist_.lower[at] + epsilon * error,
+              error, results);
+    }
+    if (count >= left || batch.empty()) return;
+    left -= batch.size();
+  }
+}
+
+void ListScanner::confirm(const Open& open, uint32_t offset, float estimate, float error,
+                          probe::Results& results) {
+  if (options_.left_out == Position{static_cast<uint32_t>(open.view.list), offset}) return;
+  const probe::Neighbour neighbour{reader_->key(open.view, offset), open.rank, offset};
+  ++confirmed_;
+  results.push(neighbour);
+  if (options_.sightings != nullptr) options_.sightings->push_back({neighbour, estimate, error});
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,70 @@
+// The probe loop's scanner on a real index: estimate all, then confirm the likely, best first.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "faiss_ext/list_store.h"
+#include "faiss_ext/matches.h"
+#include "faiss_ext/probe/survey.h"
+#include "faiss_ext/route.h"
+
+namespace faiss_aps {
+
+/// Reusable. With an infinite epsilon it computes every key.
+class ListScanner final : public probe::Scanner {
+ public:
+  struct Options {
+    const Filter* filter = nullptr;
+    uint64_t batch = 0;  ///< see Matches::begin
+    size_t most_vectors = std::numeric_limits<size_t>::max();
+    std::optional<Position> left_out;
+    std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets every key computed
+  };
+
+  explicit ListScanner(const ListStore& store)
+      : store_(store), reader_(store.codec().reader()), route_(store) {}
+
+  /// The route must be begun too.
+  void begin(const float* query, const Options& options);
+
+  Route& route() { return route_; }
+  const probe::Sieve& sieve() const { return matches_.sieve(); }
+  size_t vectors_read() const { return vectors_read_; }
+  size_t confirmed() const { return confirmed_; }
+  bool was_cut() const { return was_cut_; }
+
+  const probe::Setup& setup() const override { return route_.setup(); }
+  std::span<const Cell> nearest(size_t count) override { return route_.nearest(count); }
+  void scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) override;
+
+ private:
+  struct Open {
+    ListView view;
+    uint32_t rank;
+  };
+
+  void read(uint32_t slot, float epsilon, probe::Results& results);
+  void settle(float epsilon, probe::Results& results);
+  void confirm(const Open& open, uint32_t offset, float estimate, float error,
+               probe::Results& results);
+
+  const ListStore& store_;
+  std::unique_ptr<ListReader> reader_;
+  Route route_;
+  Matches matches_;
+  Options options_;
+  std::vector<Open> open_;  // the lists of this stage
+  scan::Shortlist shortlist_;
+  std::vector<uint32_t> slots_;  // in open_, for each of the shortlist
+  scan::Selection selection_;
+  size_t vectors_read_ = 0;
+  size_t confirmed_ = 0;
+  bool was_cut_ = false;
+};
+
+}  // namespace faiss_aps

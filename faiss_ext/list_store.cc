@@ -1,0 +1,234 @@
+#include "faiss_ext/list_store.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <numeric>
+#include <typeinfo>
+
+#include "faiss_ext/error.h"
+#include "faiss_ext/faiss_versions.h"
+#include "faiss_ext/probe/parallel.h"
+
+namespace faiss_aps {
+namespace {
+
+using faiss::idx_t;
+
+idx_t packed(Position position) {
+  return static_cast<idx_t>(faiss::lo_build(position.list, position.offset));
+}
+
+// Points the direct map's entry for `id` to `to`, or to nothing, if it now points to `from`.
+void remap(faiss::DirectMap& map, idx_t id, Position from, std::optional<Position> to) {
+  if (map.type == faiss::DirectMap::Array) {
+    if (map.array[id] == packed(from)) map.array[id] = to ? packed(*to) : -1;
+  } else if (const auto entry = map.hashtable.find(id);
+             entry != map.hashtable.end() && entry->second == packed(from)) {
+    if (to) {
+      entry->second = packed(*to);
+    } else {
+      map.hashtable.erase(entry);
+    }
+  }
+}
+
+// Where each run of equal `list_of` starts in [0, n), and then n.
+template <class ListOf>
+std::vector<size_t> runs(size_t n, ListOf list_of) {
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < n; ++i) {
+    if (i == 0 || list_of(i) != list_of(i - 1)) starts.push_back(i);
+  }
+  starts.push_back(n);
+  return starts;
+}
+
+}  // namespace
+
+void track_lists(faiss::IndexIVF& ivf) {
+  faiss::InvertedLists* lists = ivf.invlists;
+  if (lists == nullptr || !ivf.own_invlists || typeid(*lists) != typeid(faiss::ArrayInvertedLists))
+    return;
+  ivf.invlists = new TrackedLists(std::move(dynamic_cast<faiss::ArrayInvertedLists&>(*lists)));
+  delete lists;
+}
+
+ListStore::ListStore(faiss::IndexIVF& ivf, Codec& codec)
+    : ivf_(ivf),
+      lists_(ivf.invlists),
+      tracked_(dynamic_cast<TrackedLists*>(ivf.invlists)),
+      codec_(codec),
+      centroids_(*ivf.quantizer, ivf.metric_type),
+      shapes_(centroids_),
+      marks_(ivf.nlist) {
+  if (tracked_ != nullptr) tracked_->edits.resize(ivf.nlist);
+  codec_.start(centroids_);
+}
+
+bool ListStore::fits() const {
+  // New lists can get the address of the old, but hardly their type as well.
+  return ivf_.invlists == lists_ && ivf_.nlist == marks_.size() &&
+         centroids_.describes(*ivf_.quantizer) &&
+         (tracked_ == nullptr || typeid(*lists_) == typeid(TrackedLists));
+}
+
+ListStore::Mark ListStore::mark(const ListView& view) const {
+  if (view.size == 0) return {};
+  Mark mark{.size = view.size};
+  // Mapped ids may be unaligned.
+  std::memcpy(&mark.first_id, view.ids, sizeof(idx_t));
+  std::memcpy(&mark.last_id, view.ids + view.size - 1, sizeof(idx_t));
+  if (tracked_ != nullptr) {
+    mark.codes = view.codes;
+    mark.edits = tracked_->edits[view.list];
+  }
+  return mark;
+}
+
+template <class Edit>
+void ListStore::for_each_list(size_t n, size_t vectors, Edit edit) {
+  constexpr size_t kWorthThreads = 1000;
+  const probe::ThreadLimit limit(tracked_ != nullptr && vectors >= kWorthThreads ? 0 : 1);
+  probe::parallel_for(n, edit);
+}
+
+void ListStore::describe(size_t list, size_t first) {
+  const ListView view = open(list);
+  marks_[list] = {.size = std::numeric_limits<size_t>::max()};  // stale, should anything throw
+  codec_.resize(list, view.size);
+  codec_.describe(view, first);
+  if (first == 0) shapes_.clear(list);
+  std::vector<float> buffer(centroids_.d());
+  for (size_t i = first; i < view.size; ++i)
+    shapes_.count(list, codec_.decode(view, i, buffer.data()), 1);
+  marks_[list] = mark(view);
+}
+
+size_t ListStore::catch_up() {
+  std::vector<size_t> stale;
+  size_t changed = 0;
+  for (size_t list = 0; list < marks_.size(); ++list) {
+    const ListView view = open(list);
+    if (is_current(view)) continue;
+    stale.push_back(list);
+    const size_t before = shapes_.size(list);
+    const bool same_start = view.size > 0 && marks_[list].first_id == mark(view).first_id;
+    changed += std::max(view.size, before) - (same_start ? std::min(view.size, before) : 0);
+  }
+  probe::parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i) describe(stale[i], 0);
+  });
+  for (const size_t list : stale) shapes_.publish(list);
+  return changed;
+}
+
+std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_t* ids,
+                                        const uint8_t* codes) {
+  std::vector<size_t> order(lists.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t row) { return lists[row]; });
+  const auto starts = runs(order.size(), [&](size_t i) { return lists[order[i]]; });
+  const size_t touched = starts.size() - 1;
+  const auto list_of = [&](size_t run) { return static_cast<size_t>(lists[order[starts[run]]]); };
+
+  std::vector<size_t> sizes(touched);
+  for (size_t run = 0; run < touched; ++run) {
+    sizes[run] = ivf_.invlists->list_size(list_of(run));
+    // Offsets have 32 bits.
+    constexpr size_t kMaxListSize = size_t{1} << 31;
+    if (sizes[run] + starts[run + 1] - starts[run] > kMaxListSize) {
+      fail("list %d would pass the limit of %d vectors: use more lists", list_of(run),
+           kMaxListSize);
+    }
+  }
+  std::vector<Position> positions(lists.size());
+  try {
+    for_each_list(touched, lists.size(), [&](size_t run) {
+      const size_t list = list_of(run);
+      const size_t described = is_current(open(list)) ? sizes[run] : 0;
+      ivf_.invlists->resize(list, sizes[run] + starts[run + 1] - starts[run]);
+      for (size_t i = starts[run], offset = sizes[run]; i < starts[run + 1]; ++i, ++offset) {
+        ivf_.invlists->update_entry(list, offset, ids[order[i]], codes + order[i] * ivf_.code_size);
+        positions[order[i]] = {static_cast<uint32_t>(list), static_cast<uint32_t>(offset)};
+      }
+      describe(list, described);
+    });
+  } catch (...) {
+    // The marks no longer match, so the next catch_up() describes these lists again.
+    for (size_t run = 0; run < touched; ++run) ivf_.invlists->resize(list_of(run), sizes[run]);
+    throw;
+  }
+  for (size_t run = 0; run < touched; ++run) shapes_.publish(list_of(run));
+  return positions;
+}
+
+void ListStore::erase_one(Position position, std::vector<float>& buffer) {
+  const size_t list = position.list;
+  const auto last = static_cast<uint32_t>(ivf_.invlists->list_size(list) - 1);
+  {
+    const ListView view = open(list);
+    shapes_.count(list, codec_.decode(view, position.offset, buffer.data()), -1);
+    if (!ivf_.direct_map.no()) {
+      remap(ivf_.direct_map, view.ids[position.offset], position, std::nullopt);
+      remap(ivf_.direct_map, view.ids[last], {position.list, last}, position);
+    }
+    if (position.offset != last) {
+      ivf_.invlists->update_entry(list, position.offset, view.ids[last], view.code(last));
+      codec_.copy(list, last, position.offset);
+    }
+  }
+  ivf_.invlists->resize(list, last);
+  codec_.resize(list, last);
+}
+
+void ListStore::erase(std::vector<Position> positions) {
+  // From the back, so that no entry is moved before its own turn.
+  std::ranges::sort(positions, std::greater());
+  const auto starts = runs(positions.size(), [&](size_t i) { return positions[i].list; });
+  for (const size_t start : std::span(starts).first(starts.size() - 1)) {
+    if (!is_current(open(positions[start].list))) describe(positions[start].list, 0);
+  }
+  std::vector<float> buffer(centroids_.d());
+  for (size_t run = 0; run + 1 < starts.size(); ++run) {
+    const size_t list = positions[starts[run]].list;
+    for (size_t i = starts[run]; i < starts[run + 1]; ++i) erase_one(positions[i], buffer);
+    marks_[list] = mark(open(list));
+    shapes_.publish(list);
+  }
+}
+
+void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
+  std::vector<uint8_t> code(ivf_.code_size);
+  for (size_t list = 0; list < marks_.size(); ++list) {
+    const ListView view = open(list);
+    const bool current = is_current(view);
+    for (size_t i = 0; i < view.size; ++i) {
+      if (tracked_ != nullptr) {
+        tracked_->ids[list][i] = renamed(view.ids[i]);
+      } else {
+        std::copy_n(view.code(i), code.size(), code.begin());
+        ivf_.invlists->update_entry(list, i, renamed(view.ids[i]), code.data());
+      }
+    }
+    if (current) marks_[list] = mark(open(list));
+  }
+}
+
+void ListStore::count_bytes(MemoryUse& bytes) const {
+  codec_.count_bytes(bytes);
+  bytes.routing += centroids_.bytes() + shapes_.bytes() + sizeof(Mark) * marks_.size();
+  bytes.quantizers += sizeof(float) * centroids_.size() * centroids_.d();
+  if (const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists_)) {
+    for (size_t list = 0; list < arrays->nlist; ++list) {
+      bytes.lists += heap_bytes(arrays->codes[list]) + heap_bytes(arrays->ids[list]) +
+                     2 * sizeof(arrays->ids[list]);
+    }
+  }
+  constexpr size_t kHashNode = 32;
+  const faiss::DirectMap& map = ivf_.direct_map;
+  bytes.direct_map += sizeof(idx_t) * map.array.capacity() + kHashNode * map.hashtable.size() +
+                      sizeof(void*) * map.hashtable.bucket_count();
+}
+
+}  // namespace faiss_aps

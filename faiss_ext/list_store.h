@@ -1,0 +1,97 @@
+// Keeps an index's lists, their shapes and their side copy in step.
+#pragma once
+
+#include <faiss/IndexIVF.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/centroids.h"
+#include "faiss_ext/codec.h"
+#include "faiss_ext/list_shapes.h"
+#include "faiss_ext/list_view.h"
+#include "faiss_ext/tracked_lists.h"
+
+namespace faiss_aps {
+
+struct Position {
+  uint32_t list;
+  uint32_t offset;
+
+  friend auto operator<=>(const Position&, const Position&) = default;
+};
+
+class ListStore {
+ public:
+  /// Starts with no list described: see catch_up().
+  ListStore(faiss::IndexIVF& ivf, Codec& codec);
+
+  const faiss::IndexIVF& ivf() const { return ivf_; }
+  const Centroids& centroids() const { return centroids_; }
+  const ListShapes& shapes() const { return shapes_; }
+  const Codec& codec() const { return codec_; }
+  ListView open(size_t list) const { return {*ivf_.invlists, list}; }
+
+  /// Whether the index still has the centroids and the lists object that this was made for.
+  bool fits() const;
+
+  /// A number that changes with each edit that we can see.
+  uint64_t edits() const { return tracked_ != nullptr ? tracked_->all_edits.load() : 0; }
+
+  /// Whether the side copy of a list can be used.
+  bool is_current(const ListView& view) const { return marks_[view.list] == mark(view); }
+
+  /// Describes anew the lists that someone else has changed. Returns about how many vectors
+  /// changed.
+  size_t catch_up();
+
+  /// Appends row i of `ids` and `codes` to lists[i], or nothing at all. Returns where each went.
+  std::vector<Position> append(std::span<const faiss::idx_t> lists, const faiss::idx_t* ids,
+                               const uint8_t* codes);
+
+  /// Takes entries out, and keeps the direct map right. The last of a list fills each hole.
+  void erase(std::vector<Position> positions);
+
+  /// Replaces each id by renamed(id).
+  void rename(const std::function<faiss::idx_t(faiss::idx_t)>& renamed);
+
+  void count_bytes(MemoryUse& bytes) const;
+
+ private:
+  // Enough of a list to notice edits that went round TrackedLists.
+  struct Mark {
+    size_t size = 0;
+    const uint8_t* codes = nullptr;
+    faiss::idx_t first_id = 0;
+    faiss::idx_t last_id = 0;
+    uint32_t edits = 0;
+
+    friend bool operator==(const Mark&, const Mark&) = default;
+  };
+
+  Mark mark(const ListView& view) const;
+  void describe(size_t list, size_t first);
+  void erase_one(Position position, std::vector<float>& buffer);
+
+  // Runs edit(i) for i in [0, n): on all threads if there is much work, and the lists allow it.
+  template <class Edit>
+  void for_each_list(size_t n, size_t vectors, Edit edit);
+
+  faiss::IndexIVF& ivf_;
+  const faiss::InvertedLists* lists_;
+  TrackedLists* tracked_;
+  Codec& codec_;
+  Centroids centroids_;
+  ListShapes shapes_;
+  std::vector<Mark> marks_;
+};
+
+/// Swaps plain in-memory lists that the index owns for TrackedLists. No vector is copied.
+void track_lists(faiss::IndexIVF& ivf);
+
+}  // namespace faiss_aps

@@ -1,0 +1,51 @@
+// What a filter lets through, list by list, for one thread.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/filter.h"
+#include "faiss_ext/list_view.h"
+#include "faiss_ext/probe/tuner.h"
+#include "faiss_ext/scan/shortlist.h"
+
+namespace faiss_aps {
+
+/// Reusable. The queries of one call share a filter, so they share each list's matches too.
+class Matches {
+ public:
+  /// Begins a query. `batch` names a call that has more queries to come, and is otherwise 0.
+  void begin(const Filter* filter, uint64_t batch);
+
+  bool filtered() const { return filter_ != nullptr; }
+  const probe::Sieve& sieve() const { return sieve_; }
+
+  /// Whether it is cheaper to test all of a list's ids first, than only those of its candidates.
+  bool is_sparse() const;
+
+  /// The offsets that pass, in order. They last until the next call.
+  std::span<const uint32_t> in(const ListView& view);
+
+  /// Drops the candidates from `first` on that do not pass.
+  void sift(const ListView& view, size_t first, scan::Shortlist& shortlist);
+
+ private:
+  const Filter* filter_ = nullptr;
+  uint64_t batch_ = 0;
+  probe::Sieve sieve_;
+  size_t best_passed_ = 0;  // of the list with the most matches
+  size_t best_tested_ = 0;
+  std::vector<uint32_t> passed_;
+  std::vector<faiss::idx_t> ids_;
+  absl::flat_hash_map<size_t, std::pair<size_t, size_t>>
+      known_;  // list -> place and length in kept_
+  std::vector<uint32_t> kept_;
+};
+
+/// Drops the candidates from `first` on whose offset is not in `offsets`. Both are in order.
+void keep_offsets(std::span<const uint32_t> offsets, size_t first, scan::Shortlist& shortlist);
+
+}  // namespace faiss_aps

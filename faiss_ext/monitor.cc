@@ -1,0 +1,85 @@
+#include "faiss_ext/monitor.h"
+
+#include <algorithm>
+#include <boost/math/statistics/univariate_statistics.hpp>
+#include <cmath>
+#include <vector>
+
+namespace faiss_aps {
+namespace {
+
+constexpr double kRecentQueries = 1000;
+constexpr size_t kRecentAudits = 500;
+
+AuditedRecall summarise(std::vector<float> recalls) {
+  const size_t n = recalls.size();
+  if (n == 0) return {.high = 1};
+  std::ranges::sort(recalls);
+  const float mean = boost::math::statistics::mean(recalls);
+  // As if there had been one more query, far from the mean: a few perfect audits prove little.
+  const auto count = static_cast<float>(n);
+  const float variance = boost::math::statistics::variance(recalls) + 0.25F / count;
+  const float reach = 1.96F * std::sqrt(variance / count);
+  return {n,
+          mean,
+          std::max(0.0F, mean - reach),
+          std::min(1.0F, mean + reach),
+          recalls[n / 10],
+          recalls[n / 2]};
+}
+
+}  // namespace
+
+void Monitor::Recent::add(double x, double most_weight) {
+  if (weight >= most_weight) {
+    sum /= 2;
+    weight /= 2;
+  }
+  sum += x;
+  ++weight;
+}
+
+void Monitor::record(const QueryStats& stats, bool estimated, float target, double work,
+                     double audit_work) {
+  const std::scoped_lock lock(mutex_);
+  ++queries_;
+  if (stats.status == QueryStatus::invalid_query) {
+    ++invalid_;
+    return;
+  }
+  capped_ += static_cast<size_t>(stats.status == QueryStatus::capped);
+  target_.add(target, kRecentQueries);
+  lists_.add(static_cast<double>(stats.lists), kRecentQueries);
+  vectors_.add(static_cast<double>(stats.vectors_read), kRecentQueries);
+  reranked_.add(static_cast<double>(stats.reranked), kRecentQueries);
+  constexpr double kLongRun = 20 * kRecentQueries;  // Routine audits are far apart.
+  work_.add(work, kLongRun);
+  audit_work_.add(audit_work, kLongRun);
+  if (estimated) {
+    estimate_.add(stats.estimated_recall, kRecentQueries / 4);
+    dimension_.add(stats.d_eff, kRecentQueries / 4);
+  }
+  if (stats.audited_recall) {
+    ++audits_;
+    audited_.push_back(*stats.audited_recall);
+    if (audited_.size() > kRecentAudits) audited_.pop_front();
+  }
+}
+
+void Monitor::report(Statistics& out) const {
+  const std::scoped_lock lock(mutex_);
+  out.queries = queries_;
+  out.audits = audits_;
+  out.capped = capped_;
+  out.invalid = invalid_;
+  out.requested_recall = target_.mean();
+  out.estimated_recall = estimate_.mean();
+  out.audited = summarise({audited_.begin(), audited_.end()});
+  out.d_eff = dimension_.mean();
+  out.lists_per_query = lists_.mean();
+  out.vectors_per_query = vectors_.mean();
+  out.reranked_per_query = reranked_.mean();
+  out.audit_work_share = work_.sum > 0 ? audit_work_.mean() / work_.mean() : 0;
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,51 @@
+// The lists in the order in which one query meets them, worked out only as far as it goes.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/list_store.h"
+#include "faiss_ext/probe/probe_loop.h"
+#include "faiss_ext/scan/selection.h"
+
+namespace faiss_aps {
+
+/// Reusable.
+class Route {
+ public:
+  explicit Route(const ListStore& store) : store_(store) {}
+
+  /// `longest` is the length of the longest stored vector, for inner product.
+  void begin(const float* query, float longest, bool with_gaps);
+
+  /// All lists by number, without relying on anything derived from them.
+  void begin_unordered();
+
+  const probe::Setup& setup() const { return setup_; }
+  std::span<const Cell> nearest(size_t count);
+  const Cell& operator[](size_t rank) const { return cells_[rank]; }
+
+ private:
+  void ask_quantizer(const faiss::Index& quantizer, size_t count);
+  void ask_router(size_t count);
+  void append(size_t list, float distance2);
+
+  const ListStore& store_;
+  probe::Setup setup_;
+  const float* query_ = nullptr;
+  const float* point_ = nullptr;  // the query, or its direction
+  float length_ = 0;
+  bool with_gaps_ = false;
+  std::vector<float> direction_;
+  std::vector<Cell> cells_;
+  absl::flat_hash_set<size_t> from_quantizer_;
+  scan::Router::Scratch scratch_;
+  std::span<const float> distances_;  // empty until the router is asked
+  std::vector<float> keys_;
+  scan::Selection selection_;
+};
+
+}  // namespace faiss_aps

@@ -1,0 +1,126 @@
+#include "faiss_ext/wrappers.h"
+
+#include <faiss/IndexIDMap.h>
+#include <faiss/IndexRefine.h>
+#include <faiss/IndexRowwiseMinMax.h>
+#include <faiss/VectorTransform.h>
+#include <faiss/impl/ThreadedIndex.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "faiss_aps/faiss_aps.h"
+#include "faiss_ext/engine.h"
+#include "faiss_ext/error.h"
+
+namespace faiss_aps {
+namespace {
+
+void collect(Leaf at, std::vector<Leaf>& found) {
+  const auto enter = [&](faiss::Index*& inner, bool owned) {
+    collect({inner, owned ? &inner : nullptr, at.id_map, at.transforms}, found);
+  };
+  if (at.index == nullptr) fail("the index, or one that it wraps, is null");
+  if (auto* ids = dynamic_cast<faiss::IndexIDMap*>(at.index)) {
+    at.id_map = ids;
+    enter(ids->index, ids->own_fields);
+  } else if (auto* transform = dynamic_cast<faiss::IndexPreTransform*>(at.index)) {
+    at.transforms.push_back(transform);
+    enter(transform->index, transform->own_fields);
+  } else if (auto* refine = dynamic_cast<faiss::IndexRefine*>(at.index)) {
+    enter(refine->base_index, refine->own_fields);
+  } else if (auto* scaled = dynamic_cast<faiss::IndexRowwiseMinMaxBase*>(at.index)) {
+    enter(scaled->index, scaled->own_fields);
+  } else if (auto* several = dynamic_cast<faiss::ThreadedIndex<faiss::Index>*>(at.index)) {
+    at.id_map = nullptr;  // Shards are given explicit ids.
+    for (int i = 0; i < several->count(); ++i) {
+      faiss::Index* part = several->at(i);
+      enter(part, false);
+    }
+  } else {
+    found.push_back(at);
+  }
+}
+
+// The leaves, all of which must take a recall target.
+std::vector<Leaf> adaptive_leaves(const faiss::Index* index) {
+  std::vector<Leaf> found = leaves_of(index);
+  if (found.empty() || !std::ranges::all_of(found, &Leaf::adaptive)) {
+    fail(
+        "this index, or a part of it, takes no recall target: build it with the factory token "
+        "\"APS\", or pass it to faiss_aps::upgrade");
+  }
+  return found;
+}
+
+// Whether neighbours after the transform can differ from those that the user means.
+bool loses_neighbours(const faiss::VectorTransform* step) {
+  const auto* linear = dynamic_cast<const faiss::LinearTransform*>(step);
+  return step->d_out < step->d_in ||
+         (linear != nullptr && !linear->is_orthonormal && step->d_out == step->d_in);
+}
+
+}  // namespace
+
+std::vector<Leaf> leaves(faiss::Index*& root) {
+  std::vector<Leaf> found;
+  collect({root, &root}, found);
+  return found;
+}
+
+std::vector<Leaf> leaves_of(const faiss::Index* root) {
+  std::vector<Leaf> found;
+  collect({const_cast<faiss::Index*>(root), nullptr}, found);
+  return found;
+}
+
+std::vector<Adaptive*> find_adaptive(faiss::Index* index) {
+  std::vector<Adaptive*> found;
+  for (const Leaf& leaf : leaves_of(index)) {
+    if (leaf.adaptive() != nullptr) found.push_back(leaf.adaptive());
+  }
+  return found;
+}
+
+void set_recall_target(faiss::Index* index, float target) {
+  const std::vector<Leaf> found = adaptive_leaves(index);
+  for (const Leaf& leaf : found) leaf.adaptive()->engine().check_target(target);
+  for (const Leaf& leaf : found) leaf.adaptive()->engine().set_target(target);
+}
+
+float get_recall_target(const faiss::Index* index) {
+  float least = 1;
+  for (const Leaf& leaf : adaptive_leaves(index))
+    least = std::min(least, leaf.adaptive()->recall_target);
+  return least;
+}
+
+void calibrate(faiss::Index* index, idx_t n, const float* queries) {
+  for (const Leaf& leaf : adaptive_leaves(index)) {
+    std::unique_ptr<const float[]> owned;
+    const float* x = queries;
+    for (const faiss::IndexPreTransform* transform : leaf.transforms) {
+      if (n <= 0 || x == nullptr) break;  // The leaf says what is wrong.
+      const float* next = transform->apply_chain(n, x);
+      if (next != x) owned.reset(next);
+      x = next;
+    }
+    leaf.adaptive()->calibrate(n, x);
+  }
+}
+
+Statistics statistics(const faiss::Index* index) {
+  const std::vector<Leaf> found = adaptive_leaves(index);
+  if (found.size() > 1)
+    fail("the index has %d parts: ask each of find_adaptive() for its statistics", found.size());
+  Statistics out = found[0].adaptive()->statistics();
+  for (const faiss::IndexPreTransform* transform : found[0].transforms) {
+    if (std::ranges::any_of(transform->chain, loses_neighbours)) {
+      out.reference += " after a lossy transform";
+      break;
+    }
+  }
+  return out;
+}
+
+}  // namespace faiss_aps

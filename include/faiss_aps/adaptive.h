@@ -1,0 +1,118 @@
+// What our indexes add to their FAISS parents: a recall target in place of `nprobe`.
+//
+// Thread safety is FAISS's. Const calls may run at the same time as each other; any other call, or
+// a write to a field, needs the index to itself.
+#pragma once
+
+#include <faiss/IndexIVF.h>
+
+#include <memory>
+#include <optional>
+
+#include "faiss_aps/geometry.h"
+#include "faiss_aps/statistics.h"
+
+namespace faiss_aps {
+
+using idx_t = faiss::idx_t;
+class Engine;
+
+inline constexpr float kDefaultRecallTarget = 0.95F;
+
+/// The target of an index with lossy codes until one is named: 0.95 of its ceiling.
+inline constexpr float kAutomaticTarget = -1;
+
+/// Per-call settings. What is unset is the index's. An `nprobe` above 1 is a floor.
+struct SearchParametersAPS : faiss::SearchParametersIVF {
+  std::optional<float> recall_target;
+  std::optional<float> confidence;
+  std::optional<bool> adaptive;
+  QueryStats* stats = nullptr;  ///< if set, receives one entry for each query
+};
+
+/// The settings and calls that all indexes with a recall target share.
+class Adaptive {
+ public:
+  /// The mean share of the exact top k that searches return, in (0, 1]. 1 is exact.
+  /// set_recall_target() also checks it at once, and updates `nprobe`.
+  float recall_target = kDefaultRecallTarget;
+
+  /// If above 0, this share of the queries each reach the target. Below 1.
+  float confidence = 0;
+
+  /// If false, the index behaves as its stock parent does, at a fixed `nprobe`.
+  bool adaptive = true;
+
+  /// If false, no query is audited, and the same query always gets the same answer.
+  bool learning = true;
+
+  /// The most threads that a batch, an add or training may use. 0 leaves it to OpenMP.
+  int max_threads = 0;
+
+  /// Calibrates on sample queries, which are not kept. A thousand are enough.
+  void calibrate(idx_t n, const float* queries);
+
+  /// Rebuilds what we derive from lists and centroids, and calibrates on stored vectors. Only
+  /// needed after writing to their memory directly.
+  void resync();
+
+  ProbeOptions probe_options() const;
+
+  /// Recalibrates.
+  void set_probe_options(const ProbeOptions& options);
+
+  Statistics statistics() const;
+
+  /// The IVF index that these settings steer.
+  faiss::IndexIVF& ivf() const;
+
+  /// For this library's own use.
+  Engine& engine() const { return *engine_; }
+
+  Adaptive(const Adaptive&) = delete;
+  Adaptive& operator=(const Adaptive&) = delete;
+
+ protected:
+  Adaptive();
+  ~Adaptive();
+
+  std::unique_ptr<Engine> engine_;
+};
+
+/// Sends the calls of a stock IVF class through the engine.
+template <class Stock>
+struct IndexIVFAdaptive : Stock, Adaptive {
+  void train(idx_t n, const float* x) override;
+
+  /// An id that is already present gets a second entry, as in FAISS. An automatic id is one more
+  /// than the largest since the last reset().
+  void add_with_ids(idx_t n, const float* x, const idx_t* xids) override;
+  void add_core(idx_t n, const float* x, const idx_t* xids, const idx_t* precomputed_idx,
+                void* inverted_list_context = nullptr) override;
+  void add_sa_codes(idx_t n, const uint8_t* codes, const idx_t* xids) override;
+  size_t remove_ids(const faiss::IDSelector& sel) override;
+  void update_vectors(int n, const idx_t* ids, const float* x) override;
+  void reset() override;
+
+  /// The other index may be of our class or of the stock one.
+  void check_compatible_for_merge(const faiss::Index& other) const override;
+  void merge_from(faiss::Index& other, idx_t add_id = 0) override;
+
+  /// `params` may be of any type; a selector in it is obeyed.
+  void search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
+              const faiss::SearchParameters* params = nullptr) const override;
+  void search_and_reconstruct(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
+                              float* recons,
+                              const faiss::SearchParameters* params = nullptr) const override;
+  void range_search(idx_t n, const float* x, float radius, faiss::RangeSearchResult* result,
+                    const faiss::SearchParameters* params = nullptr) const override;
+
+ protected:
+  using Stock::Stock;
+  IndexIVFAdaptive() = default;
+
+  /// Takes the quantizer and the lists from `stock`, which is left owning neither.
+  explicit IndexIVFAdaptive(Stock&& stock);
+};
+
+}  // namespace faiss_aps
