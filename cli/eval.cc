@@ -1,0 +1,216 @@
+#include "cli/eval.h"
+
+#include <absl/strings/str_cat.h>
+#include <faiss/utils/distances.h>
+#include <faiss/utils/utils.h>
+#include <faiss_aps/faiss_aps.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <cmath>
+#include <filesystem>
+#include <memory>
+#include <numeric>
+#include <ranges>
+
+#include "cli/file_layout.h"
+#include "cli/mixture.h"
+#include "cli/progress.h"
+#include "cli/truth.h"
+#include "cli/vector_file.h"
+
+namespace faiss_aps::cli {
+namespace {
+
+struct Data {
+  Vectors base;
+  Vectors queries;
+};
+
+// Takes evenly spaced rows out, so that the order of the file does not bias them.
+Vectors hold_out(Vectors& base, size_t most) {
+  constexpr size_t kHeldOut = 1000;
+  if (base.rows < 2) reject("the base has one row, so none can be held out: pass --queries");
+  Vectors queries(std::clamp<size_t>(base.rows / 10, 1, std::min(most, kHeldOut)), base.columns);
+  const size_t step = base.rows / queries.rows;
+  size_t kept = 0;
+  for (size_t row = 0; row < base.rows; ++row) {
+    const bool held = row % step == step - 1 && row / step < queries.rows;
+    std::memmove(held ? queries[row / step] : base[kept++], base[row],
+                 sizeof(float) * base.columns);
+  }
+  base.rows = kept;
+  base.values.resize(kept * base.columns);
+  return queries;
+}
+
+Data load(const EvalOptions& options) {
+  const Progress progress("reading");
+  Data data;
+  const bool demo = options.base == kDemoData && !std::filesystem::is_regular_file(options.base);
+  data.base = demo ? Mixture(128).draw(options.rows.value_or(200'000), 1)
+                   : read_matrix<float>(options.base, options.rows);
+  data.queries = options.queries.empty()
+                     ? hold_out(data.base, options.most_queries)
+                     : read_matrix<float>(options.queries, options.most_queries);
+  if (data.queries.columns != data.base.columns) {
+    reject("the queries have dimension %d, and the base has %d", data.queries.columns,
+           data.base.columns);
+  }
+  if (options.metric == "cosine") {
+    for (Vectors* rows : {&data.base, &data.queries})
+      faiss::fvec_renorm_L2(rows->columns, rows->rows, (*rows)[0]);
+  }
+  return data;
+}
+
+// About sqrt(n) to 2 sqrt(n) lists, with enough vectors in each for k-means.
+std::string default_index(size_t n) {
+  constexpr size_t kLeastPerList = 39;
+  const size_t lists = std::bit_ceil(static_cast<size_t>(std::sqrt(n)));
+  return absl::StrCat("IVF", std::max<size_t>(1, std::min(lists, n / kLeastPerList)), ",APS");
+}
+
+template <class Work>
+double seconds(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+class Trial {
+ public:
+  Trial(faiss::Index& index, const Data& data, const Truth& truth, size_t k)
+      : index_(index),
+        queries_(data.queries),
+        truth_(truth),
+        labels_(queries_.rows, k),
+        distances_(queries_.rows, k) {}
+
+  // Searches all queries in one batch, and returns their recalls.
+  std::vector<double> recalls() {
+    search(0, queries_.rows);
+    return truth_.recalls(labels_);
+  }
+
+  Json measure(const std::string& name) {
+    const Progress progress("timing " + name);
+    const auto n = static_cast<double>(queries_.rows);
+    faiss::indexIVF_stats.reset();
+    const std::vector<double> shares = recalls();
+    const faiss::IndexIVFStats work = faiss::indexIVF_stats;
+    const double batch = seconds([&] { search(0, queries_.rows); });
+    std::vector<double> micros(queries_.rows);
+    for (size_t row = 0; row < queries_.rows; ++row) {
+      micros[row] = 1e6 * seconds([&] { search(row, 1); });
+      if (row % 100 == 0) progress(static_cast<double>(row) / n);
+    }
+    std::array<size_t, 11> histogram{};  // by tenths; the last is exactly 1
+    for (const double share : shares) ++histogram[static_cast<size_t>(10 * share + 1e-9)];
+    return {{"recall",
+             {{"mean", mean(shares)}, {"p10", percentile(shares, 0.1)}, {"histogram", histogram}}},
+            {"lists_per_query", static_cast<double>(work.nlist) / n},
+            {"vectors_per_query", static_cast<double>(work.ndis) / n},
+            {"latency_us",
+             {{"mean", mean(micros)},
+              {"p50", percentile(micros, 0.5)},
+              {"p99", percentile(micros, 0.99)}}},
+            {"batch_qps", n / batch}};
+  }
+
+ private:
+  void search(size_t first, size_t count) {
+    index_.search(static_cast<idx_t>(count), queries_[first], labels_.d(), distances_[first],
+                  labels_[first]);
+  }
+
+  faiss::Index& index_;
+  const Vectors& queries_;
+  const Truth& truth_;
+  Labels labels_;
+  Vectors distances_;
+};
+
+// The least nprobe whose recall is at least `goal`, found with the truth in hand.
+size_t tune_nprobe(faiss::IndexIVF& ivf, Trial& trial, double goal) {
+  const Progress progress("tuning stock nprobe");
+  const auto falls_short = [&](size_t nprobe) {
+    ivf.nprobe = nprobe;
+    return mean(trial.recalls()) < goal;
+  };
+  size_t high = 1;
+  while (high < ivf.nlist && falls_short(high)) high = std::min(2 * high, ivf.nlist);
+  const auto range =
+      std::views::iota(high / 2 + 1, high + 1) | std::views::take(high - high / 2 - 1);
+  return high / 2 + 1 + (std::ranges::partition_point(range, falls_short) - range.begin());
+}
+
+}  // namespace
+
+Json evaluate(const EvalOptions& options) {
+  const Data data = load(options);
+  const size_t k = std::min(options.k, data.base.rows);
+  const faiss::MetricType metric =
+      options.metric == "l2" ? faiss::METRIC_L2 : faiss::METRIC_INNER_PRODUCT;
+  const std::string description =
+      options.index.empty() ? default_index(data.base.rows) : options.index;
+  const std::unique_ptr<faiss::Index> index(
+      index_factory(data.base.d(), description.c_str(), metric));
+  // This also refuses an index that takes no target, before the long part.
+  get_recall_target(index.get());
+  if (options.recall) set_recall_target(index.get(), *options.recall);
+  const double build = seconds([&] {
+    const Progress progress("building " + description);
+    index->train(data.base.n(), data.base[0]);
+    std::vector<idx_t> ids(data.base.rows);
+    std::iota(ids.begin(), ids.end(), 0);
+    if (description.find("IDMap") != std::string::npos) {
+      index->add_with_ids(data.base.n(), data.base[0], ids.data());
+    } else {
+      index->add(data.base.n(), data.base[0]);
+    }
+  });
+  const Truth truth = [&] {
+    const Progress progress("finding exact neighbours");
+    return Truth(data.base, data.queries, metric, k, std::cref(progress));
+  }();
+
+  Trial trial(*index, data, truth, k);
+  // The first pass is what a new user gets. Those after it show the index once it knows the
+  // queries.
+  const double first_recall = mean(trial.recalls());
+  Json ours = trial.measure("faiss-aps");
+  const Statistics stats = statistics(index.get());
+  ours["first_pass_recall"] = first_recall;
+  ours["reranked_per_query"] = stats.reranked_per_query;
+  ours["estimated_recall"] = stats.estimated_recall;
+  ours["d_eff"] = stats.d_eff;
+  ours["audits"] = stats.audits;
+  ours["bytes"] = stats.bytes.total();
+  ours["simd"] = stats.simd;
+
+  Adaptive& adaptive = *find_adaptive(index.get()).at(0);
+  adaptive.adaptive = false;
+  faiss::IndexIVF& ivf = adaptive.ivf();
+  ivf.nprobe = tune_nprobe(ivf, trial, ours["recall"]["mean"]);
+  Json stock = trial.measure("stock FAISS");
+  stock["nprobe"] = ivf.nprobe;
+  stock["build_options"] = faiss::get_compile_options();
+
+  return {{"vectors", data.base.rows},
+          {"dimension", data.base.columns},
+          {"queries", data.queries.rows},
+          {"metric", options.metric},
+          {"index", description},
+          {"k", k},
+          {"recall_target", std::round(1e6 * stats.recall_target) / 1e6},
+          {"measure",
+           "mean share of the exact top k returned, against the original vectors; ties count"},
+          {"build_seconds", build},
+          {"aps", ours},
+          {"stock", stock}};
+}
+
+}  // namespace faiss_aps::cli

@@ -1,0 +1,159 @@
+#include "cli/file_layout.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <regex>
+#include <string_view>
+#include <vector>
+
+namespace faiss_aps::cli {
+namespace {
+
+// Far above any real dimension: a larger one means that these bytes are no header.
+constexpr uint64_t kMostColumns = 1 << 20;
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+std::string read_at(std::istream& file, uint64_t at, size_t count) {
+  std::string bytes(count, '\0');
+  file.clear();
+  file.seekg(static_cast<std::streamoff>(at));
+  file.read(bytes.data(), static_cast<std::streamsize>(count));
+  bytes.resize(file.gcount());
+  return bytes;
+}
+
+uint64_t little_endian(std::string_view bytes) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < bytes.size(); ++i)
+    value |= uint64_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
+  return value;
+}
+
+// The first two 32-bit words, and whether each family could explain them and the file's size.
+struct Header {
+  uint64_t first;
+  uint64_t second;
+  bool fits_bin;
+  bool fits_vecs;
+
+  Header(std::istream& file, uint64_t size, size_t width)
+      : first(little_endian(read_at(file, 0, 4))), second(little_endian(read_at(file, 4, 4))) {
+    const uint64_t row = 4 + first * width;
+    fits_bin = second > 0 && second <= kMostColumns && size == 8 + first * second * width;
+    fits_vecs = first > 0 && size % row == 0 &&
+                (size == row || little_endian(read_at(file, row, 4)) == first);
+  }
+};
+
+Layout vecs_layout(std::istream& file, uint64_t size, Layout layout) {
+  const Header header(file, size, layout.width);
+  if (header.fits_bin && !header.fits_vecs) {
+    reject("it has the header of a bin file (%d rows of %d): rename it to .fbin, .u8bin or .ibin",
+           header.first, header.second);
+  }
+  if (header.first == 0 || header.first > kMostColumns)
+    reject("its first row claims %d dimensions, so it is not a vecs file", header.first);
+  layout.counted_rows = true;
+  layout.columns = header.first;
+  layout.whole_rows = size / layout.row_bytes();
+  layout.rows = (size + layout.row_bytes() - 1) / layout.row_bytes();
+  return layout;
+}
+
+Layout bin_layout(std::istream& file, uint64_t size, Layout layout) {
+  const Header header(file, size, layout.width);
+  if (header.fits_vecs && !header.fits_bin) {
+    reject("it has the rows of a vecs file (dimension %d): rename it to .fvecs, .bvecs or .ivecs",
+           header.first);
+  }
+  if (size < 8 || header.second == 0 || header.second > kMostColumns)
+    reject("its header claims %d dimensions, so it is not a bin file", header.second);
+  layout.start = 8;
+  layout.rows = header.first;
+  layout.columns = header.second;
+  layout.whole_rows = std::min(layout.rows, (size - layout.start) / layout.row_bytes());
+  // A truth file may hold a distance for each id, after all of the ids.
+  const uint64_t declared = layout.rows * layout.row_bytes();
+  const uint64_t held = size - layout.start;
+  if (held > declared && !(layout.kind == 'i' && layout.width == 4 && held == 2 * declared)) {
+    reject(
+        "its header declares %d rows of %d, which is %d bytes, but %d follow: is the extension "
+        "right for its type of number?",
+        layout.rows, layout.columns, declared, held);
+  }
+  return layout;
+}
+
+Layout npy_layout(std::istream& file, uint64_t size) {
+  const std::string lead = read_at(file, 0, 8);
+  if (lead.size() < 8 || !lead.starts_with(kNpyMagic))
+    reject("it does not start as a NumPy file does");
+  if (lead[6] < 1 || lead[6] > 3)
+    reject("it is NumPy format %d, and formats 1 to 3 are known", lead[6]);
+  const size_t length_bytes = lead[6] == 1 ? 2 : 4;
+  const uint64_t length = little_endian(read_at(file, 8, length_bytes));
+  Layout layout{.start = 8 + length_bytes + length};
+  constexpr uint64_t kLongestHeader = 4096;
+  if (layout.start > size) reject("it is cut inside its header");
+  const std::string text = read_at(file, 8 + length_bytes, std::min(length, kLongestHeader));
+
+  std::smatch type;
+  if (!std::regex_search(text, type, std::regex(R"('descr':\s*'([<>|=])([fiub])([1248])')"))) {
+    reject(
+        "it holds objects, records or another type that is not a plain number: save it with "
+        "astype('float32')");
+  }
+  layout.big_endian = type[1] == ">";
+  layout.kind = type.str(2)[0];
+  layout.width = std::stoul(type[3]);
+  layout.by_column = std::regex_search(text, std::regex(R"('fortran_order':\s*True)"));
+
+  std::smatch shape;
+  if (!std::regex_search(text, shape, std::regex(R"('shape':\s*\(([^)]*)\))")))
+    reject("its header has no shape");
+  std::vector<uint64_t> sizes;
+  const std::string axes = shape[1];
+  for (const std::string_view axis :
+       absl::StrSplit(axes, absl::ByAnyChar(", L"), absl::SkipEmpty())) {
+    if (!absl::SimpleAtoi(axis, &sizes.emplace_back()))
+      reject("its shape (%s) is not a list of sizes", axes);
+  }
+  if (sizes.empty() || sizes.size() > 2 || sizes.back() == 0 || sizes.back() > kMostColumns) {
+    reject("its shape is (%s): it must be (rows, dimension), or (dimension,) for one vector", axes);
+  }
+  layout.rows = sizes.size() == 2 ? sizes[0] : 1;
+  layout.columns = sizes.back();
+  layout.whole_rows = std::min(layout.rows, (size - layout.start) / layout.row_bytes());
+  if (layout.by_column && layout.whole_rows < layout.rows)
+    reject("it is cut, and in Fortran order no row of it is whole");
+  return layout;
+}
+
+}  // namespace
+
+Layout read_layout(std::istream& file, uint64_t size, const std::string& extension) {
+  if (size == 0) reject("it is empty");
+  const std::string lead = read_at(file, 0, 8);
+  if (lead.starts_with("\x1f\x8b\x08") && (extension == ".gz" || !Header(file, size, 4).fits_bin)) {
+    reject("it is still compressed: unpack it with gunzip first");
+  }
+  if (extension == ".npy" || lead.starts_with(kNpyMagic)) return npy_layout(file, size);
+  const std::map<std::string, Layout> types{
+      {".fvecs", {'f', 4}}, {".bvecs", {'u', 1}}, {".ivecs", {'i', 4}}, {".fbin", {'f', 4}},
+      {".u8bin", {'u', 1}}, {".i8bin", {'i', 1}}, {".ibin", {'i', 4}}};
+  const auto type = types.find(extension);
+  if (type == types.end()) {
+    reject(
+        "the extension \"%s\" is not one of .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, .ibin "
+        "and .npy",
+        extension);
+  }
+  return extension.ends_with("vecs") ? vecs_layout(file, size, type->second)
+                                     : bin_layout(file, size, type->second);
+}
+
+}  // namespace faiss_aps::cli
