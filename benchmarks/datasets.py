@@ -1,0 +1,214 @@
+"""Make and cache the benchmark data sets, all from packages.
+
+Each set is a folder with `base.npy` and one `.npy` file per kind of query.
+Needs Debian's `apt-get` and one of micromamba, mamba or conda.
+"""
+
+import argparse
+import gzip
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float32]
+CACHE = Path(__file__).resolve().parent.parent / ".deps" / "data"
+QUERIES = 3000
+SEED = 1
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """A base, one kind of query on it, and the list count to index it with."""
+
+    folder: str
+    queries: str
+    metric: str
+    nlist: int
+
+    def path(self, part: str) -> Path:
+        return CACHE / self.folder / f"{part}.npy"
+
+    def load(self) -> tuple[Matrix, Matrix]:
+        """Return base and queries, with unit length if the metric is cosine."""
+        base, queries = np.load(self.path("base")), np.load(self.path(self.queries))
+        return (unit(base), unit(queries)) if self.metric == "cosine" else (base, queries)
+
+
+SETS = {
+    "fashion": DataSet("fashion", "queries", "l2", 256),
+    "sift": DataSet("sift", "queries", "l2", 1024),
+    "words": DataSet("words", "queries", "cosine", 1024),
+    "words-ip": DataSet("words", "queries", "ip", 1024),
+    "phrases": DataSet("words", "phrases", "cosine", 1024),
+    "text": DataSet("text", "queries", "cosine", 1024),
+    "headwords": DataSet("text", "headwords", "cosine", 1024),
+}
+
+
+def unit(rows: Matrix) -> Matrix:
+    scaled: Matrix = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    return scaled
+
+
+def unpack_debian(work: Path, *packages: str) -> Path:
+    subprocess.run(["apt-get", "download", "-qq", *packages], cwd=work, check=True)
+    for archive in work.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "-x", archive, work], check=True)
+    return work / "usr" / "share"
+
+
+def make_fashion(work: Path) -> dict[str, Matrix]:
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017)."""
+    share = unpack_debian(work, "dataset-fashion-mnist")
+
+    def images(split: str) -> Matrix:
+        raw = gzip.decompress(next(share.rglob(f"{split}-images*.gz")).read_bytes())
+        return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
+
+    return {"base": images("train"), "queries": images("t10k")[:QUERIES]}
+
+
+def make_sift(work: Path) -> dict[str, Matrix]:
+    """SIFT descriptors of Debian's wallpapers; every tenth picture gives queries."""
+    import cv2
+
+    share = unpack_debian(
+        work,
+        "plasma-workspace-wallpapers",
+        "lomiri-wallpapers-16.04",
+        "lomiri-wallpapers-20.04",
+        "ukui-wallpapers",
+        "mate-backgrounds",
+    )
+    # A picture may come in several sizes: keep its largest file.
+    pictures: dict[str, Path] = {}
+    files = [p for p in share.rglob("*") if p.suffix in (".jpg", ".png") and not p.is_symlink()]
+    for path in sorted(files, key=lambda p: (p.stat().st_size, p)):
+        in_theme = "contents" in path.parts
+        name = path.parts[path.parts.index("contents") - 1] if in_theme else path.stem
+        pictures[re.sub(r"_\d+x\d+$", "", name)] = path
+
+    detector = cv2.SIFT.create(nfeatures=40_000, contrastThreshold=0.015)
+    found: list[Matrix] = []
+    for _, path in sorted(pictures.items()):
+        image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+        assert image is not None, f"cannot read {path}"
+        scale = 2600 / max(image.shape)
+        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        _, descriptors = detector.detectAndCompute(image, None)
+        if descriptors is not None:
+            found.append(np.asarray(descriptors, np.float32))
+    rng = np.random.default_rng(SEED)
+    base = np.concatenate([rows for i, rows in enumerate(found) if i % 10])
+    return {
+        "base": rng.permutation(base),
+        "queries": rng.permutation(np.concatenate(found[::10]))[:QUERIES],
+    }
+
+
+def make_words(work: Path) -> dict[str, Matrix]:
+    """The word vectors of spaCy's en_core_web_lg (Explosion), in order of frequency."""
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
+    package = "spacy-model-en_core_web_lg"
+    subprocess.run(
+        [conda, "create", "-qy", "--no-deps", "-p", work / "env", "-c", "conda-forge", package],
+        check=True,
+    )
+    vectors = np.load(next(work.rglob("vocab/vectors"))).astype(np.float32)
+    vectors = vectors[np.linalg.norm(vectors, axis=1) > 0]
+    rng = np.random.default_rng(SEED)
+    phrases = unit(unit(vectors[:20_000])[rng.integers(20_000, size=(QUERIES, 3))].mean(axis=1))
+    vectors = rng.permutation(vectors)
+    return {"base": vectors[QUERIES:], "queries": vectors[:QUERIES], "phrases": phrases}
+
+
+def definitions(share: Path) -> Iterator[tuple[str, str]]:
+    """Yield (headword, definition) from WordNet (Princeton) and GCIDE."""
+    for part in ("noun", "verb", "adj", "adv"):
+        for line in (share / "wordnet" / f"data.{part}").read_text("latin-1").splitlines():
+            if line[0].isdigit():
+                word = re.sub(r"\(.*", "", line.split()[4]).replace("_", " ")
+                yield word, line.split("|", 1)[1].split('; "')[0].strip()
+    gcide = gzip.decompress((share / "dictd" / "gcide.dict.dz").read_bytes()).decode("latin-1")
+    for entry in re.split(r"\n(?=\S[^\n\\]* \\)", gcide)[1:]:
+        numbered = re.findall(r"\n   \d+\. (.*?)\[1913 Webster\]", entry, re.DOTALL)
+        for sense in numbered or re.findall(r"[].)]\n   ([A-Z].*?)\[1913", entry, re.DOTALL)[:1]:
+            text = " ".join(re.sub(r"[{}]|--.*", "", sense, flags=re.DOTALL).split())
+            if len(text) > 20:
+                yield entry.split(" \\")[0].lower(), text
+
+
+def embed(sentences: list[str]) -> Matrix:
+    """Mean-pooled all-MiniLM-L6-v2 (Sentence-Transformers), on at most 48 tokens."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    model = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(48)
+    session = onnxruntime.InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(sentences)]
+    lengths = np.array([len(ids) for ids in tokens])
+    out = np.empty((len(sentences), 384), np.float32)
+    for length in np.unique(lengths):  # Batches of one length need no padding.
+        rows = np.flatnonzero(lengths == length)
+        for batch in np.array_split(rows, len(rows) // 64 + 1):
+            ids = np.array([tokens[row] for row in batch], np.int64)
+            feed = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": 0 * ids,
+            }
+            out[batch] = session.run(None, feed)[0].mean(axis=1)
+    return unit(out)
+
+
+def make_text(work: Path) -> dict[str, Matrix]:
+    """Embedded dictionary definitions; queries are held-out definitions, or bare headwords."""
+    share = unpack_debian(work, "wordnet-base", "dict-gcide")
+    headwords = {text: word for word, text in definitions(share)}
+    texts = sorted(headwords)
+    order = np.random.default_rng(SEED).permutation(len(texts))[: 200_000 + QUERIES]
+    texts = [texts[i] for i in order]
+    vectors = embed(texts)
+    words = embed([headwords[text] for text in texts[QUERIES : 2 * QUERIES]])
+    return {"base": vectors[QUERIES:], "queries": vectors[:QUERIES], "headwords": words}
+
+
+MAKERS: dict[str, Callable[[Path], dict[str, Matrix]]] = {
+    "fashion": make_fashion,
+    "sift": make_sift,
+    "words": make_words,
+    "text": make_text,
+}
+
+
+def ensure(name: str) -> DataSet:
+    """Return the set, making its files first if they are not cached."""
+    data = SETS[name]
+    if not data.path("base").exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            made = Path(scratch) / "made"
+            made.mkdir()
+            for part, rows in MAKERS[data.folder](Path(scratch)).items():
+                np.save(made / f"{part}.npy", rows)
+            made.rename(CACHE / data.folder)
+    return data
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=list(SETS), help=f"any of: {', '.join(SETS)}")
+    for name in parser.parse_args().sets:
+        path = ensure(name).path("base")
+        print(name, np.load(path, mmap_mode="r").shape, path.parent, flush=True)

@@ -1,0 +1,15 @@
+name: faiss-aps-benchmarks
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - pip:
+      - faiss-cpu
+      - huggingface_hub
+      - matplotlib
+      - numpy
+      - onnxruntime
+      - opencv-python-headless
+      - tokenizers==0.23.*

@@ -1,0 +1,230 @@
+"""What the benchmarks share: exact answers, our index in its own process, and the wheel's."""
+
+import ctypes
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from datasets import CACHE, Matrix, ensure
+
+Labels = NDArray[np.int64]
+Values = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+RUNNER = Path(os.environ.get("FAISS_APS_RUNNER", CACHE.parent.parent / "build" / "bin" / "runner"))
+CORES = os.cpu_count() or 1
+MAIN_SETS = ["fashion", "sift", "words", "words-ip", "text"]
+
+
+@dataclass
+class Result:
+    """One pass over the queries. Work is per query."""
+
+    labels: Labels
+    seconds: float
+    vectors: float
+    latencies: Values
+
+
+class Truth:
+    """Exact neighbours among the rows that `keep` lets through. Labels are rows of the base."""
+
+    def __init__(
+        self, base: Matrix, queries: Matrix, metric: str, keep: Mask | None = None
+    ) -> None:
+        self.base, self.queries, self.metric = base, queries, metric
+        rows = np.arange(len(base)) if keep is None else np.flatnonzero(keep)
+        among = base if keep is None else base[rows]
+        # Ten spare candidates cover what the matrix product's rounding may swap.
+        _, near = faiss.knn(queries, among, min(110, len(rows)), faiss_metric(metric))
+        keys = self._keys(rows[near])
+        order = np.argsort(keys, axis=1)
+        self.keys = np.take_along_axis(keys, order, axis=1)
+        self.labels = np.take_along_axis(rows[near], order, axis=1)
+
+    def _keys(self, labels: Labels) -> Values:
+        keys = np.empty(labels.shape)
+        for i, (query, rows) in enumerate(zip(self.queries, labels, strict=True)):
+            found = self.base[rows].astype(np.float64)
+            keys[i] = (
+                np.square(found - query).sum(axis=1) if self.metric == "l2" else -found @ query
+            )
+        return np.where(labels >= 0, keys, np.inf)
+
+    def recalls(self, labels: Labels) -> Values:
+        """Return each query's share of its exact top k. A tie with the k-th counts."""
+        k = min(labels.shape[1], self.keys.shape[1])
+        edge = self.keys[:, k - 1 : k]
+        shares: Values = (self._keys(labels[:, :k]) <= edge + 1e-6 * np.abs(edge)).mean(axis=1)
+        return shares
+
+
+def faiss_metric(metric: str) -> int:
+    return int(faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT)
+
+
+class Case:
+    """A data set in memory, with its exact answers."""
+
+    def __init__(self, name: str) -> None:
+        data = ensure(name)
+        self.name, self.metric, self.nlist = name, data.metric, data.nlist
+        self.base, self.queries = data.load()
+        self.truth = Truth(self.base, self.queries, self.metric)
+
+
+class Ours:
+    """Our index, behind benchmarks/runner.cc."""
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self._scratch.name)
+        self._process = subprocess.Popen(
+            [RUNNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()
+        self._scratch.cleanup()
+
+    def call(self, command: str, **arguments: object) -> dict[str, Any]:
+        """Run a command. Arrays among the arguments are passed as files."""
+        for name, value in arguments.items():
+            if isinstance(value, np.ndarray):
+                arguments[name] = self.folder / f"{name}.npy"
+                np.save(self.folder / f"{name}.npy", value)
+        assert self._process.stdin and self._process.stdout
+        print(
+            json.dumps({"command": command, **arguments}, default=str),
+            file=self._process.stdin,
+            flush=True,
+        )
+        answer: dict[str, Any] = json.loads(self._process.stdout.readline())
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer
+
+    def build(self, case: Case, index: str = "APS") -> dict[str, Any]:
+        return self.call(
+            "build", base=case.base, metric=case.metric, index=f"IVF{case.nlist},{index}"
+        )
+
+    def save(self) -> Path:
+        self.call("save", path=self.folder / "index")
+        return self.folder / "index"
+
+    def search(
+        self, queries: Matrix, k: int, keep: Mask | None = None, **settings: object
+    ) -> Result:
+        if keep is not None:
+            settings["bitmap"] = np.packbits(keep, bitorder="little")
+        out = self.folder / "out"
+        answer = self.call("search", queries=queries, k=k, out=out, **settings)
+        labels = np.fromfile(f"{out}.labels", np.int64).reshape(-1, k)
+        latencies = np.diff(np.fromfile(f"{out}.times"), prepend=0)
+        return Result(labels, answer["seconds"], answer["vectors"], latencies)
+
+
+def stock_search(
+    index: Any, queries: Matrix, k: int, params: Any, single: bool = False, threads: int = CORES
+) -> Result:
+    """Search with the wheel. Pointers are made ahead, so that Python adds under a microsecond."""
+    faiss.omp_set_num_threads(threads)
+    labels = np.empty((len(queries), k), np.int64)
+    distances = np.empty((len(queries), k), np.float32)
+    step = 1 if single else len(queries)
+    calls = [
+        (
+            step,
+            faiss.swig_ptr(queries[i:]),
+            k,
+            faiss.swig_ptr(distances[i:]),
+            faiss.swig_ptr(labels[i:]),
+            params,
+        )
+        for i in range(0, len(queries), step)
+    ]
+    faiss.cvar.indexIVF_stats.reset()
+    start = time.perf_counter()
+    for call in calls:
+        index.search_c(*call)
+    seconds = time.perf_counter() - start
+    faiss.omp_set_num_threads(CORES)
+    return Result(labels, seconds, faiss.cvar.indexIVF_stats.ndis / len(queries), np.empty(0))
+
+
+def least(most: int, enough: Callable[[int], bool], start: int = 1) -> int:
+    """Return the least n in [1, most] that is enough, or `most`."""
+    low, high = 0, min(start, most)
+    while high < most and not enough(high):
+        low, high = high, min(2 * high, most)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def tune_nprobe(
+    index: Any, queries: Matrix, truth: Truth, k: int, recall: float, selector: Any = None
+) -> tuple[Any, float]:
+    """Return parameters with the least nprobe that reaches `recall`, and a factor for their time.
+
+    A whole nprobe overshoots. The factor takes its time down to that of exactly `recall`.
+    """
+    nlist = faiss.extract_index_ivf(index).nlist
+
+    @cache
+    def recall_at(nprobe: int) -> float:
+        params = faiss.SearchParametersIVF(nprobe=nprobe, sel=selector)
+        return float(truth.recalls(stock_search(index, queries, k, params).labels).mean())
+
+    nprobe = least(nlist, lambda n: recall_at(n) >= recall, start=8)
+    below = recall_at(nprobe - 1) if nprobe > 1 else 0
+    spare = np.clip((recall_at(nprobe) - recall) / max(recall_at(nprobe) - below, 1e-9), 0, 1)
+    return faiss.SearchParametersIVF(nprobe=nprobe, sel=selector), float(1 - spare / nprobe)
+
+
+def interleave(runs: Sequence[Callable[[], Result]], rounds: int = 3) -> list[float]:
+    """Run each in turn, several times over, and return the median seconds of each."""
+    seconds: list[list[float]] = [[] for _ in runs]
+    for _ in range(rounds):
+        for own, run in zip(seconds, runs, strict=True):
+            time.sleep(0.25)  # The other process's idle OpenMP threads spin for 0.2 s.
+            own.append(run().seconds)
+    return [float(np.median(own)) for own in seconds]
+
+
+def heap_bytes() -> int:
+    """Return the bytes that malloc has handed out in this process."""
+
+    class Heap(ctypes.Structure):
+        _fields_ = [("counters", ctypes.c_size_t * 10)]
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    counters = mallinfo().counters
+    return int(counters[4] + counters[7])  # mapped, and in use in arenas
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(title: str, *names: str) -> None:
+    print(f"\n### {title}\n")
+    row(*names)
+    print("|" + "---|" * len(names), flush=True)
