@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -37,6 +38,16 @@ class Result:
     latencies: Values
 
 
+def nearest(base: Matrix, queries: Matrix, metric: str) -> Labels:
+    """Return the 100 nearest rows, and ten more for what rounding may swap. Cached by content."""
+    digest = zlib.crc32(base, zlib.crc32(queries))
+    path = CACHE / f"nearest-{metric}-{len(base)}-{len(queries)}-{digest:08x}.npy"
+    if not path.exists():
+        np.save(path, faiss.knn(queries, base, min(110, len(base)), faiss_metric(metric))[1])
+    labels: Labels = np.load(path)
+    return labels
+
+
 class Truth:
     """Exact neighbours among the rows that `keep` lets through. Labels are rows of the base."""
 
@@ -45,9 +56,7 @@ class Truth:
     ) -> None:
         self.base, self.queries, self.metric = base, queries, metric
         rows = np.arange(len(base)) if keep is None else np.flatnonzero(keep)
-        among = base if keep is None else base[rows]
-        # Ten spare candidates cover what the matrix product's rounding may swap.
-        _, near = faiss.knn(queries, among, min(110, len(rows)), faiss_metric(metric))
+        near = nearest(base if keep is None else base[rows], queries, metric)
         keys = self._keys(rows[near])
         order = np.argsort(keys, axis=1)
         self.keys = np.take_along_axis(keys, order, axis=1)

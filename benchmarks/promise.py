@@ -11,7 +11,7 @@ TARGETS = [0.8, 0.9, 0.95, 0.99]
 
 
 class FixedProbes:
-    """What every nprobe would give on the same lists, worked out from where the true answers lie."""
+    """What every nprobe would give on the same lists, from where the true answers lie."""
 
     def __init__(self, case: Case, index: faiss.IndexIVF) -> None:
         lists = index.quantizer.assign(case.base, 1)[:, 0]
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("-k", type=int, nargs="+", default=[1, 10, 100])
     arguments = parser.parse_args()
     header(
-        "Mean recall (10th percentile, ours / fixed nprobe), and how many times fewer vectors are read",
+        "Mean recall (10th percentile, ours / fixed nprobe), and times fewer vectors read",
         "Set",
         "k",
         *map(str, TARGETS),
@@ -65,9 +65,8 @@ def main() -> None:
                     )
                 row(name, k, *cells)
     if savings:
-        print(
-            f"\nFewer vectors at k = 10, over 0.9 and 0.99: {np.exp(np.log(savings).mean()):.2f}× (geometric mean)"
-        )
+        mean = np.exp(np.log(savings).mean())
+        print(f"\nFewer vectors at k = 10, over 0.9 and 0.99: {mean:.2f}× (geometric mean)")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,15 @@ bool has_mapped_lists(const faiss::Index* index) {
 
 // FAISS's cloner, which also brings mapped lists into memory.
 struct StockCloner : faiss::Cloner {
+  // FAISS can save transforms that it cannot clone, L2norm among them.
+  faiss::VectorTransform* clone_VectorTransform(const faiss::VectorTransform* transform) override {
+    faiss::VectorIOWriter writer;
+    faiss::write_VectorTransform(transform, &writer);
+    faiss::VectorIOReader reader;
+    reader.data = std::move(writer.data);
+    return faiss::read_VectorTransform(&reader);
+  }
+
   faiss::Index* clone_Index(const faiss::Index* index) override {
     if (!has_mapped_lists(index)) return Cloner::clone_Index(index);
     const auto& ivf = dynamic_cast<const faiss::IndexIVF&>(*index);

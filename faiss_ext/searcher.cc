@@ -20,10 +20,11 @@ const probe::Frontier& Searcher::run(const float* query, probe::Wanted wanted,
 
 // In estimated vectors. It only paces audits, so it need not be exact, but it must be repeatable.
 double Searcher::work(const probe::Frontier& frontier) const {
+  constexpr double kPerList = 100;
   constexpr double kPerKey = 64;
   constexpr double kPerCentroid = 2;
   return static_cast<double>(scanner_.vectors_read()) +
-         probe::kListOverhead * static_cast<double>(frontier.lists) +
+         kPerList * static_cast<double>(frontier.lists) +
          kPerKey * static_cast<double>(scanner_.confirmed()) +
          kPerCentroid * static_cast<double>(scanner_.setup().lists);
 }

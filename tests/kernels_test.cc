@@ -37,7 +37,8 @@ INSTANTIATE_TEST_SUITE_P(EveryTarget, Kernels,
                          [](const auto& info) { return hwy::TargetName(info.param); });
 
 double plain_dot(const float* a, const float* b, size_t d) {
-  return std::inner_product(a, a + d, b, 0.0);
+  return std::inner_product(a, a + d, b, 0.0, std::plus(),
+                            [](double x, double y) { return x * y; });
 }
 
 double plain_distance(const float* a, const float* b, size_t d) {

@@ -18,8 +18,9 @@ constexpr float kLevelStep = 1.0F / 64;
 constexpr float kLeastEpsilon = 0.25F;
 constexpr float kEpsilonStep = (kSureEpsilon - kLeastEpsilon) / (kEpsilonCodes - 1);
 
-// Estimates may use this much of the recall that the goal lets go. Lists get the rest.
-constexpr double kEstimateShare = 0.25;
+// The part of what a goal lets go that estimates may lose; lists get the rest. It is small because
+// confirming more candidates is cheaper than reading more lists, except far out in the tail.
+double estimates_part(double allowed) { return std::min(0.25, 0.03 + 0.0007 / allowed); }
 
 // Level code 0 stands for every list.
 Setting unpack(int level, int epsilon) {
@@ -103,8 +104,8 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin) const {
   const double may_miss =
       k == 0 ? 1.0 - goal.target : 1 - std::ceil(wanted * (goal.target - kRounding)) / wanted;
 
-  // Whether the setting loses at most `part` of what the goal lets go.
-  const auto suffices = [&](int level, int epsilon, double part) {
+  // Whether the setting loses no more than the goal lets go, or than the estimates' part of that.
+  const auto suffices = [&](int level, int epsilon, bool estimates_only) {
     Mean recall;
     Mean reached;
     for_each_query(*this, level << kEpsilonBits | epsilon, size(), [&](double found, double count) {
@@ -112,7 +113,9 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin) const {
       reached.add(count - found <= (may_miss + kRounding) * count ? 1 : 0);
     });
     const auto holds = [&](Estimate estimate, double promised) {
-      return 1 - estimate.mean + margin * estimate.error <= part * (1 - promised);
+      const double allowed = 1 - promised;
+      return estimates_only ? 1 - estimate.mean <= allowed * estimates_part(allowed)
+                            : 1 - estimate.mean + margin * estimate.error <= allowed;
     };
     return holds(recall.estimate(), goal.target) && holds(reached.estimate(), goal.confidence);
   };
@@ -121,9 +124,9 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin) const {
     return static_cast<int>(std::ranges::partition_point(codes, test) - codes.begin());
   };
   const int epsilon =
-      first_false(kEpsilonCodes - 1, [&](int code) { return !suffices(0, code, kEstimateShare); });
+      first_false(kEpsilonCodes - 1, [&](int code) { return !suffices(0, code, true); });
   const int level =
-      first_false(kLevelCodes - 1, [&](int code) { return suffices(code + 1, epsilon, 1); });
+      first_false(kLevelCodes - 1, [&](int code) { return suffices(code + 1, epsilon, false); });
   return unpack(level, epsilon);
 }
 

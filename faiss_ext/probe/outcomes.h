@@ -9,7 +9,7 @@
 namespace faiss_aps::probe {
 
 /// An epsilon at which an estimate misleads too seldom to measure.
-inline constexpr float kSureEpsilon = 4;
+inline constexpr float kSureEpsilon = 3.35F;
 
 /// How hard a search tries.
 struct Setting {

@@ -92,7 +92,11 @@ void Tuner::reset(Calibration calibration, const State& state) {
 
 Tuner::State Tuner::state() const {
   const std::scoped_lock lock(mutex_);
-  return {streams_.begin(), streams_.end()};
+  State state;
+  for (const auto& [key, stream] : streams_) {
+    if (stream.queries > 0 || stream.audit_work > 0) state.emplace(key, stream);
+  }
+  return state;
 }
 
 size_t Tuner::bytes() const {

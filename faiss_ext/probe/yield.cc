@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 namespace faiss_aps::probe {
@@ -14,6 +15,12 @@ constexpr size_t kWindowPerScanned = 8;
 // Offsets beyond these say nothing more, and would let the square dominate.
 constexpr float kLeastOffset = -1;
 constexpr float kMostOffset = 2;
+
+constexpr float kLeastExcess = 0.02F;
+constexpr float kMostExcess = 20;
+
+// The cost of a list is its size and this. It keeps tiny lists from looking free.
+constexpr float kOverhead = 24;
 
 // The natural logarithm to within 0.006, which is all that a feature needs. Finite at zero.
 float rough_log(float x) {
@@ -45,7 +52,10 @@ inline std::array<float, kListFeatures> Ranker::list_features(size_t rank) const
           t * fixed.log_rank,
           log_shares_(t),
           fixed.log_size,
-          fixed.log_radius};
+          fixed.log_radius,
+          fixed.log_rank * fixed.log_rank,
+          fixed.log_radius * fixed.log_rank,
+          fixed.log_excess};
 }
 
 Features Ranker::features(size_t rank) const {
@@ -62,7 +72,8 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   const auto cells = scanner.nearest(std::max(kLeastWindow, kWindowPerScanned * frontier.lists));
   const float first_radius = rough_log(cells[0].radius2);
   const float mean_size = rough_log(setup.mean_size);
-  const float mean_cost = rough_log(setup.mean_size + kListOverhead);
+  const float mean_cost = rough_log(setup.mean_size + kOverhead);
+  const float per_first_distance = 1 / (cells[0].distance2 + std::numeric_limits<float>::min());
   const size_t known = fixed_.size();
   fixed_.resize(cells.size());
   for (size_t rank = known; rank < cells.size(); ++rank) {
@@ -71,7 +82,9 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
     fixed_[rank] = {rough_log(static_cast<float>(static_cast<int>(rank))),
                     rough_log(cell.size) - mean_size,
                     std::clamp(rough_log(cell.radius2) - first_radius, -kWidestRatio, kWidestRatio),
-                    rough_log(cell.size + kListOverhead) - mean_cost};
+                    rough_log(kLeastExcess + std::clamp(cell.distance2 * per_first_distance - 1,
+                                                        0.0F, kMostExcess)),
+                    rough_log(cell.size + kOverhead) - mean_cost};
   }
 
   offsets_.resize(cells.size());

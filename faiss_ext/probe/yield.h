@@ -22,6 +22,9 @@ enum ListFeature : uint8_t {
   kLogCap,
   kLogSize,
   kLogRadius,
+  kRankSquared,
+  kRadiusByRank,
+  kLogExcess,
   kListFeatures
 };
 enum SearchFeature : uint8_t {
@@ -36,9 +39,6 @@ inline constexpr size_t kFeatures = kListFeatures + kCrossed * kSearchFeatures;
 
 using Features = std::array<float, kFeatures>;
 using Weights = Features;
-
-/// Entering a list costs about as much as reading this many vectors.
-inline constexpr float kListOverhead = 64;
 
 struct YieldModel {
   Weights weights{};
@@ -74,6 +74,7 @@ class Ranker {
     float log_rank;
     float log_size;
     float log_radius;
+    float log_excess;  // of its distance over the first list's
     float log_cost;
   };
 

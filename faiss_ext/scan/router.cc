@@ -121,20 +121,17 @@ void estimate_all(const Router::Table& table, size_t n, const int8_t* levels, si
   }
 }
 
-// Lists the distances that are within `margin` of the least, or of zero if `from_least` is false.
-size_t find_close(const float* distances, size_t padded, bool from_least, float margin,
+// Lists the distances that are within `margin` of the least, or no more than `floor`.
+size_t find_close(const float* distances, size_t padded, float margin, float floor,
                   uint32_t* close) {
   const Floats df;
   const hn::RebindToUnsigned<Floats> du;
-  auto limit = hn::Set(df, margin);
-  if (from_least) {
-    auto least = hn::Inf(df);
-    for (size_t i = 0; i < padded; i += 2 * hn::Lanes(df)) {
-      least = hn::Min(least, hn::Min(hn::LoadU(df, distances + i),
-                                     hn::LoadU(df, distances + i + hn::Lanes(df))));
-    }
-    limit = hn::Add(limit, hn::MinOfLanes(df, least));
+  auto least = hn::Inf(df);
+  for (size_t i = 0; i < padded; i += 2 * hn::Lanes(df)) {
+    least = hn::Min(
+        least, hn::Min(hn::LoadU(df, distances + i), hn::LoadU(df, distances + i + hn::Lanes(df))));
   }
+  const auto limit = hn::Set(df, std::max(hn::ReduceMin(df, least) + margin, floor));
   size_t n = 0;
   for (size_t i = 0; i < padded; i += hn::Lanes(df)) {
     const auto in = hn::RebindMask(du, hn::Le(hn::LoadU(df, distances + i), limit));
@@ -152,6 +149,9 @@ namespace faiss_aps::scan {
 HWY_EXPORT(quantise);
 HWY_EXPORT(estimate_all);
 HWY_EXPORT(find_close);
+
+// A centroid within this many of the largest standard errors of the nearest may be the nearest.
+constexpr float kDoubt = 5;
 
 Router::Router(const float* centroids, size_t count, size_t d)
     : centroids_(centroids), count_(count), d_(d), mean_(d) {
@@ -205,8 +205,9 @@ std::span<float> Router::distances(const float* query, Scratch& scratch) const {
   constexpr float kResolved = 30;  // standard errors: beyond it a distance is good to 3%
   float error = 0;
   estimate(1, query, scratch, &error);
-  const size_t n = HWY_DYNAMIC_DISPATCH(find_close)(scratch.distances.data(), table_.padded, false,
-                                                    kResolved * error, scratch.close.data());
+  const size_t n =
+      HWY_DYNAMIC_DISPATCH(find_close)(scratch.distances.data(), table_.padded, kDoubt * error,
+                                       kResolved * error, scratch.close.data());
   for (const uint32_t c : std::span(scratch.close).first(n)) {
     scratch.distances[c] = squared_distance(query, centroids_ + c * d_, d_);
   }
@@ -215,7 +216,6 @@ std::span<float> Router::distances(const float* query, Scratch& scratch) const {
 
 void Router::assign(size_t n, const float* x, int64_t* nearest, float* distances,
                     Scratch& scratch) const {
-  constexpr float kDoubt = 5;  // of the largest standard errors
   for (size_t first = 0; first < n; first += kBatch) {
     const size_t batch = std::min(kBatch, n - first);
     std::array<float, kBatch> errors{};
@@ -224,7 +224,7 @@ void Router::assign(size_t n, const float* x, int64_t* nearest, float* distances
       const size_t row = first + i;
       const size_t close =
           HWY_DYNAMIC_DISPATCH(find_close)(&scratch.distances[i * table_.padded], table_.padded,
-                                           true, kDoubt * errors[i], scratch.close.data());
+                                           kDoubt * errors[i], 0, scratch.close.data());
       nearest[row] = 0;
       distances[row] = std::numeric_limits<float>::infinity();
       for (const uint32_t c : std::span(scratch.close).first(close)) {

@@ -28,7 +28,8 @@ class Router {
   /// `centroids` must outlive the router.
   Router(const float* centroids, size_t count, size_t d);
 
-  /// The distance to each centroid. Those too small for integers to resolve are exact.
+  /// The distance to each centroid. The least is exact, as are those too small for integers to
+  /// resolve.
   std::span<float> distances(const float* query, Scratch& scratch) const;
 
   /// The nearest centroid of each of n vectors, confirmed in floats, and its distance.

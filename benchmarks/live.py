@@ -1,0 +1,233 @@
+"""The promise under live conditions: unlike queries, the cost of audits, filters, confidence."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import faiss
+import numpy as np
+
+from datasets import Matrix, ensure
+from harness import (
+    CORES,
+    MAIN_SETS,
+    Case,
+    Mask,
+    Ours,
+    Truth,
+    header,
+    interleave,
+    row,
+    stock_search,
+    tune_nprobe,
+)
+
+K = 10
+SETTLED = 1000  # Recall is counted from this query of a new kind on.
+
+
+def unlike() -> None:
+    header(
+        f"Recall from query {SETTLED} on (and before it), for queries unlike the stored vectors",
+        "Queries",
+        "Target",
+        "Frozen",
+        "From the start",
+        "After a switch",
+        "After switching back",
+        "Audits",
+    )
+    for usual_name, odd_name in (("words", "phrases"), ("text", "headwords")):
+        usual = Case(usual_name)
+        odd = Truth(usual.base, ensure(odd_name).load()[1], usual.metric)
+        with Ours() as ours:
+            ours.build(usual)
+            path = ours.save()
+
+            def meet(truth: Truth, target: float, ours: Ours = ours) -> str:
+                recalls = truth.recalls(ours.search(truth.queries, K, target=target).labels)
+                return f"{recalls[SETTLED:].mean():.3f} ({recalls[:SETTLED].mean():.3f})"
+
+            for target in (0.8, 0.9, 0.95, 0.99):
+                ours.call("load", path=path)
+                ours.call("set", learning=False)
+                cells = [meet(odd, target)]
+                ours.call("load", path=path)
+                cells.append(meet(odd, target))
+                audits = ours.call("statistics")["audits"]
+                ours.call("load", path=path)
+                meet(usual.truth, target)
+                row(odd_name, target, *cells, meet(odd, target), meet(usual.truth, target), audits)
+
+
+def tenfold(base: Matrix) -> Matrix:
+    """Return ten copies of the rows, each with noise of a third of the data's own spread."""
+    rng = np.random.default_rng(1)
+    noise = base.std(axis=0) / 3
+    return np.concatenate(
+        [base + noise * rng.standard_normal(base.shape, np.float32) for _ in range(10)]
+    )
+
+
+def audit_cost() -> None:
+    header(
+        "The cost of audits in a steady state, at target 0.9",
+        "Set",
+        "Audited",
+        "Time",
+        "Time in audits",
+        "p99",
+    )
+    for name in [*MAIN_SETS, "sift × 10"]:
+        data = ensure(name.split()[0])
+        base, queries = data.load()
+        nlist = data.nlist
+        if "×" in name:
+            base, nlist = tenfold(base[:526_000]), 4096
+        with Ours() as ours:
+            ours.call("build", base=base, metric=data.metric, index=f"IVF{nlist},APS0.9")
+            ours.search(np.tile(queries, (4, 1)), K)
+            before = ours.call("statistics")["audits"]
+            frozen, learning = [], []
+            for _ in range(8):
+                for switch, passes in ((False, frozen), (True, learning)):
+                    ours.call("set", learning=switch)
+                    passes.append(ours.search(queries, K, single=True, threads=1).latencies)
+            audits = ours.call("statistics")["audits"] - before
+        off, on = np.array(frozen), np.array(learning)
+        # The audited queries are those that took the longest beyond their usual time.
+        excess = np.sort((on - np.median(off, axis=0)).ravel())[on.size - audits :].sum()
+        p99 = np.median(np.quantile(on, 0.99, axis=1) / np.quantile(off, 0.99, axis=1))
+        time = np.median(on.sum(axis=1) / off.sum(axis=1))
+        row(
+            name,
+            f"1 in {on.size // max(audits, 1)}",
+            f"{time - 1:+.1%}",
+            f"{excess / on.sum():.1%}",
+            f"{p99 - 1:+.1%}",
+        )
+
+
+def masks(case: Case) -> dict[str, Mask]:
+    rng = np.random.default_rng(1)
+    made = {f"{share:.1%}": rng.random(len(case.base)) < share for share in (0.5, 0.05, 0.001)}
+    centre = case.base[rng.integers(len(case.base))]
+    distances = np.square(case.base - centre).sum(axis=1)
+    return made | {"region": distances < np.quantile(distances, 0.05)}
+
+
+def filters() -> None:
+    header(
+        "Filters as bitmaps, at target 0.9: recall, and speed as a multiple of the wheel's",
+        "Set",
+        "Keeps",
+        "First pass",
+        "Recall",
+        "nprobe",
+        "Single (µs)",
+        "ratio",
+        "Batch (µs)",
+        "ratio",
+    )
+    for name in MAIN_SETS:
+        case = Case(name)
+        with Ours() as ours:
+            ours.build(case, "APS0.9")
+            stock = faiss.read_index(str(ours.save()))
+            for label, keep in masks(case).items():
+                truth = Truth(case.base, case.queries, case.metric, keep)
+                first, recall = (
+                    truth.recalls(ours.search(case.queries, K, keep).labels).mean()
+                    for _ in range(2)
+                )
+                bits = np.packbits(keep, bitorder="little")
+                selector = faiss.IDSelectorBitmap(bits)
+                few = Truth(case.base, case.queries[:300], case.metric, keep)
+                matched = few.recalls(ours.search(few.queries, K, keep).labels).mean()
+                params, scale = tune_nprobe(stock, few.queries, few, K, matched, selector)
+                cells = []
+                for single, threads in ((True, 1), (False, CORES)):
+                    own, theirs = interleave(
+                        [
+                            partial(
+                                ours.search,
+                                case.queries[:900],
+                                K,
+                                keep,
+                                single=single,
+                                threads=threads,
+                            ),
+                            partial(stock_search, stock, few.queries, K, params, single, threads),
+                        ]
+                    )
+                    cells += [f"{1e6 * own / 900:.0f}", f"**{3 * scale * theirs / own:.1f}×**"]
+                row(name, label, f"{first:.3f}", f"{recall:.3f}", params.nprobe, *cells)
+
+
+def confidence() -> None:
+    goals = [(10, 0.9), (10, 0.95), (100, 0.9), (100, 0.99)]
+    header(
+        "The share of queries that reach the target, at confidence 0.9",
+        "Set",
+        *(f"k = {k}, {t}" for k, t in goals),
+    )
+    for name in [*MAIN_SETS, "phrases", "headwords"]:
+        case = Case(name)
+        with Ours() as ours:
+            ours.build(case)
+            passes = ((ours.search(case.queries, k, target=t, confidence=0.9), t) for k, t in goals)
+            row(
+                name,
+                *(
+                    f"{(case.truth.recalls(p.labels)[SETTLED:] >= t - 1e-9).mean():.3f}"
+                    for p, t in passes
+                ),
+            )
+
+
+def geometries() -> None:
+    header(
+        "Recall (vectors read) at k = 10 and target 0.9, by geometry and stop rule",
+        "Geometry",
+        "Dimension",
+        "Stop rule",
+        *(names := ["fashion", "sift", "words"]),
+    )
+    choices = [
+        ("cell", "fitted", "calibrated"),
+        ("cell", "fixed", "calibrated"),
+        ("bisector", "fitted", "calibrated"),
+        ("quake", "fitted", "calibrated"),
+        ("spherical", "fitted", "calibrated"),
+        ("quake", "fixed", "quake"),
+        ("bisector", "per_query", "quake"),
+    ]
+    cells: dict[tuple[str, str, str], list[str]] = {choice: [] for choice in choices}
+    for name in names:
+        case = Case(name)
+        with Ours() as ours:
+            ours.build(case, "APS0.9")
+            for (geometry, dimension, rule), own in cells.items():
+                if geometry == "spherical" and case.metric != "cosine":
+                    own.append("")
+                    continue
+                ours.call("set", geometry=geometry, dimension=dimension, rule=rule)
+                result = ours.search(case.queries, K)
+                own.append(f"{case.truth.recalls(result.labels).mean():.3f} ({result.vectors:.0f})")
+    for choice, own in cells.items():
+        row(*choice, *own)
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    "unlike": unlike,
+    "audit-cost": audit_cost,
+    "filters": filters,
+    "confidence": confidence,
+    "geometries": geometries,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
+    for part in parser.parse_args().parts:
+        PARTS[part]()
