@@ -48,6 +48,7 @@ class Runner {
     if (name == "save") return save(command);
     if (name == "set") return set(command);
     if (name == "search") return search(command);
+    if (name == "refill") return refill(command);
     if (name == "change") return change(command);
     if (name == "statistics") return statistics();
     throw std::runtime_error("unknown command " + name);
@@ -65,7 +66,7 @@ class Runner {
         faiss_aps::index_factory(base.d(), command.at("index").get<std::string>().c_str(), metric));
     index_->train(base.n(), base[0]);
     const double trained = now();
-    index_->add(command.value("rows", base.n()), base[0]);
+    index_->add(base.n(), base[0]);
     return {{"seconds", now() - start},
             {"train_seconds", trained - start},
             {"heap", heap_bytes() - heap}};
@@ -100,6 +101,17 @@ class Runner {
     return json::object();
   }
 
+  // Empties the index but keeps its training, then adds the rows of a file.
+  json refill(const json& command) {
+    index_->reset();
+    if (command.value("rerank", false))
+      faiss_aps::find_adaptive(index_.get()).at(0)->keep_originals();
+    const Vectors rows = read_matrix<float>(command.at("add"));
+    const double start = now();
+    index_->add(rows.n(), rows[0]);
+    return {{"seconds", now() - start}};
+  }
+
   // Removes the ids in a range, then adds the rows of a file under new ids.
   json change(const json& command) {
     const Vectors rows = read_matrix<float>(command.at("add"));
@@ -116,6 +128,7 @@ class Runner {
     faiss_aps::SearchParametersAPS params;
     if (command.contains("target")) params.recall_target = command["target"];
     if (command.contains("confidence")) params.confidence = command["confidence"];
+    params.nprobe = command.value("nprobe", 1);
     std::vector<uint8_t> bits;
     if (command.contains("bitmap")) {
       const Labels bytes = read_matrix<int64_t>(command["bitmap"]);

@@ -39,6 +39,7 @@ def compare(name: str, ratios: list[float]) -> list[object]:
         seconds = time.perf_counter() - start
         # Loaded, the stock index has no spare capacity, which is its best case.
         saved = faiss.serialize_index(stock)
+        del stock
         before = heap_bytes()
         stock = faiss.deserialize_index(saved)
         memory = heap_bytes() - before

@@ -3,8 +3,11 @@
 #include <utility>
 
 #include "faiss_aps/index_ivf_flat_aps.h"
+#include "faiss_aps/index_ivf_pq_aps.h"
 #include "faiss_ext/engine.h"
+#include "faiss_ext/error.h"
 #include "faiss_ext/flat_codec.h"
+#include "faiss_ext/pq_codec.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -17,6 +20,17 @@ ProbeOptions Adaptive::probe_options() const { return engine_->options(); }
 void Adaptive::set_probe_options(const ProbeOptions& options) { engine_->set_options(options); }
 faiss::IndexIVF& Adaptive::ivf() const { return engine_->ivf(); }
 Statistics Adaptive::statistics() const { return engine_->statistics(); }
+
+void Adaptive::keep_originals(Precision precision) {
+  engine_->set_originals(std::make_unique<Originals>(ivf().d, precision));
+}
+
+void Adaptive::map_originals(const std::string& folder) { engine_->map_originals(folder); }
+
+void Adaptive::supply_originals(OriginalsCallback callback) {
+  if (!callback) fail("the callback for originals is empty");
+  engine_->set_originals(std::make_unique<Originals>(ivf().d, std::move(callback)));
+}
 
 // FAISS's indexes have no move constructor, and their copies are shallow.
 template <class Stock>
@@ -108,6 +122,35 @@ IndexIVFFlatAPS::IndexIVFFlatAPS() {
 
 IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(std::move(stock)) {
   engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+}
+
+template struct IndexIVFAdaptive<faiss::IndexIVFPQ>;
+
+IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, size_t M,
+                             size_t nbits_per_idx, faiss::MetricType metric)
+    : IndexIVFAdaptive(quantizer, d, nlist, M, nbits_per_idx, metric) {
+  check_space(*this);
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+}
+
+IndexIVFPQAPS::IndexIVFPQAPS() {
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+}
+
+IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(std::move(stock)) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+}
+
+void IndexIVFPQAPS::reconstruct_from_offset(int64_t list_no, int64_t offset, float* recons) const {
+  const Originals* originals = engine_->originals();
+  const float* x = originals != nullptr
+                       ? originals->get(invlists->get_single_id(list_no, offset), recons)
+                       : nullptr;
+  if (x == nullptr) {
+    IndexIVFPQ::reconstruct_from_offset(list_no, offset, recons);
+  } else if (x != recons) {
+    std::copy_n(x, d, recons);
+  }
 }
 
 }  // namespace faiss_aps

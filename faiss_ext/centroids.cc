@@ -34,18 +34,17 @@ Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric)
       count_(quantizer.ntotal),
       d_(quantizer.d),
       by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
-  if (flat_ != nullptr) {
-    rows_ = flat_rows_ = flat_->get_xb();
-    first_value_ = rows_[0];
+  if (flat_ == nullptr) {
+    anchor_copy_.resize(count_ * d_);
+    for (size_t list = 0; list < count_; ++list)
+      quantizer.reconstruct(static_cast<faiss::idx_t>(list), &anchor_copy_[list * d_]);
   }
-  if (flat_ == nullptr || (by_direction_ && !all_unit(rows_, count_, d_))) {
-    copy_.resize(count_ * d_);
-    for (size_t list = 0; list < count_; ++list) {
-      float* row = &copy_[list * d_];
-      quantizer.reconstruct(static_cast<faiss::idx_t>(list), row);
-      if (by_direction_) normalise(row, d_, row);
-    }
-    rows_ = copy_.data();
+  rows_ = anchors_ = flat_ != nullptr ? flat_->get_xb() : anchor_copy_.data();
+  first_value_ = anchors_[0];
+  if (by_direction_ && !all_unit(anchors_, count_, d_)) {
+    own_rows_.resize(count_ * d_);
+    for (size_t list = 0; list < count_; ++list) normalise(anchor(list), d_, &own_rows_[list * d_]);
+    rows_ = own_rows_.data();
   }
   check_vectors(quantizer.ntotal, rows_, d_, "route by the centroid in");
   router_.emplace(rows_, count_, d_);
@@ -53,7 +52,7 @@ Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric)
 
 bool Centroids::describes(const faiss::Index& quantizer) const {
   return &quantizer == quantizer_ && static_cast<size_t>(quantizer.ntotal) == count_ &&
-         (flat_ == nullptr || (flat_->get_xb() == flat_rows_ && flat_rows_[0] == first_value_));
+         (flat_ == nullptr || (flat_->get_xb() == anchors_ && anchors_[0] == first_value_));
 }
 
 const faiss::Index* Centroids::shortcut() const {
@@ -65,7 +64,8 @@ const faiss::Index* Centroids::shortcut() const {
 bool Centroids::can_assign() const {
   constexpr size_t kFewLists = 100;  // There is little to gain below this.
   const auto metric = by_direction_ ? faiss::METRIC_INNER_PRODUCT : faiss::METRIC_L2;
-  return copy_.empty() && quantizer_->metric_type == metric && count_ >= kFewLists;
+  return flat_ != nullptr && own_rows_.empty() && quantizer_->metric_type == metric &&
+         count_ >= kFewLists;
 }
 
 void Centroids::assign(size_t n, const float* x, faiss::idx_t* lists, float* scores) const {

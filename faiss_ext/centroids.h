@@ -27,6 +27,10 @@ class Centroids {
   size_t d() const { return d_; }
   bool by_direction() const { return by_direction_; }
   const float* operator[](size_t list) const { return rows_ + list * d_; }
+
+  /// The quantizer's centroid, from which residual codes are measured.
+  const float* anchor(size_t list) const { return anchors_ + list * d_; }
+
   const scan::Router& router() const { return *router_; }
 
   /// A cheap test that the quantizer has not been swapped, moved or trained again.
@@ -41,7 +45,9 @@ class Centroids {
   /// The nearest centre of each vector. `scores`, if given, gets what the quantizer would report.
   void assign(size_t n, const float* x, faiss::idx_t* lists, float* scores = nullptr) const;
 
-  size_t bytes() const { return sizeof(float) * copy_.size() + router_->bytes(); }
+  size_t bytes() const {
+    return sizeof(float) * (anchor_copy_.size() + own_rows_.size()) + router_->bytes();
+  }
 
  private:
   const faiss::Index* quantizer_;
@@ -49,9 +55,10 @@ class Centroids {
   size_t count_;
   size_t d_;
   bool by_direction_;
-  std::vector<float> copy_;
+  std::vector<float> anchor_copy_;
+  std::vector<float> own_rows_;  // if the centres are not the anchors
   const float* rows_ = nullptr;
-  const float* flat_rows_ = nullptr;
+  const float* anchors_ = nullptr;
   float first_value_ = 0;
   std::optional<scan::Router> router_;
 };

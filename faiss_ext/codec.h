@@ -1,8 +1,11 @@
 // What differs between families of index: the side copy of each list, and how it is scanned.
 #pragma once
 
+#include <faiss/IndexIVF.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <vector>
@@ -10,11 +13,20 @@
 #include "faiss_aps/statistics.h"
 #include "faiss_ext/centroids.h"
 #include "faiss_ext/list_view.h"
+#include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/shortlist.h"
 
 namespace faiss_aps {
 
-/// One thread's way to the keys of one query: squared distances, or negated scores.
+/// A key is a squared distance, or a negated score.
+inline float key_between(const float* query, const float* x, size_t d, bool by_direction) {
+  return by_direction ? -scan::dot(query, x, d) : scan::squared_distance(query, x, d);
+}
+
+/// The bytes of a list to prefetch. A scan prefetches the rest itself.
+inline constexpr size_t kListHead = 1024;
+
+/// One thread's way to the keys of one query.
 class ListReader {
  public:
   virtual ~ListReader() = default;
@@ -22,7 +34,7 @@ class ListReader {
   virtual void set_query(const float* query) = 0;
 
   /// Starts to load what shortlist() will read first.
-  virtual void prefetch_list(size_t list) const = 0;
+  virtual void prefetch_list(const ListView& view) const = 0;
 
   /// Appends the vectors whose estimated key, less `epsilon` standard errors, is below `bound`.
   virtual void shortlist(const ListView& view, float epsilon, float bound,
@@ -54,11 +66,34 @@ class Codec {
   virtual const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
                                 std::vector<uint8_t>& buffer) const = 0;
 
-  /// The best known form of a stored vector. It may be written to `buffer`, of d floats.
+  /// What a code stands for. It may be written to `buffer`, of d floats.
   virtual const float* decode(const ListView& view, size_t offset, float* buffer) const = 0;
 
   virtual std::unique_ptr<ListReader> reader() const = 0;
   virtual void count_bytes(MemoryUse& bytes) const = 0;
+
+  virtual bool lossy() const { return false; }
+
+  /// An epsilon at which estimates never mislead.
+  virtual float certain_epsilon() const { return std::numeric_limits<float>::infinity(); }
+
+  /// Throws if codes mean something else in another index of the same type and centroids.
+  virtual void check_same_codes(const faiss::IndexIVF& /*other*/) const {}
+};
+
+/// A codec whose index does the encoding.
+class LossyCodec : public Codec {
+ public:
+  const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
+                        std::vector<uint8_t>& buffer) const override;
+  bool lossy() const override { return true; }
+
+ protected:
+  explicit LossyCodec(const faiss::IndexIVF& ivf) : ivf_(ivf) {}
+  const faiss::IndexIVF& ivf() const { return ivf_; }
+
+ private:
+  const faiss::IndexIVF& ivf_;
 };
 
 }  // namespace faiss_aps

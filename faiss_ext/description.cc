@@ -36,12 +36,25 @@ std::optional<float> parse_target(std::string_view token) {
   return target;
 }
 
+Precision parse_rerank(std::string_view token) {
+  if (token == "Rerank" || token == "Rerank(Flat)") return Precision::fp32;
+  if (token == "Rerank(SQfp16)") return Precision::fp16;
+  if (token == "Rerank(SQ8)") return Precision::sq8;
+  fail("cannot read \"%s\": write Rerank, Rerank(SQfp16) or Rerank(SQ8)", token);
+}
+
 }  // namespace
 
 Description parse_description(std::string_view text) {
   Description out;
   std::vector<std::string_view> kept;
   for (const std::string_view token : split(text)) {
+    if (token.starts_with("Rerank")) {
+      if (!out.adaptive || out.rerank)
+        fail("in \"%s\", Rerank must come once, after APS: \"IVF4096,PQ32,APS,Rerank\"", text);
+      out.rerank = parse_rerank(token);
+      continue;
+    }
     if (!token.starts_with("APS")) {
       kept.push_back(token);
       continue;

@@ -5,12 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "faiss_aps/adaptive.h"
+
 namespace faiss_aps {
 
 struct Description {
   std::string stock;  ///< what FAISS's factory is given
   bool adaptive = false;
   std::optional<float> target;
+  std::optional<Precision> rerank;
 };
 
 Description parse_description(std::string_view text);

@@ -30,7 +30,11 @@ ListHealth list_health(const faiss::InvertedLists& lists) {
 }  // namespace
 
 Engine::Engine(faiss::IndexIVF& ivf, Adaptive& settings, std::unique_ptr<Codec> codec)
-    : ivf_(ivf), settings_(settings), codec_(std::move(codec)), steering_{.caps = {{}, 1}} {
+    : ivf_(ivf),
+      settings_(settings),
+      codec_(std::move(codec)),
+      steering_(std::make_unique<Steering>(probe::Caps({}, ivf.d))) {
+  if (codec_->lossy()) settings.recall_target = kAutomaticTarget;
   track_lists(ivf);
 }
 
@@ -78,7 +82,7 @@ void Engine::catch_up() {
 }
 
 void Engine::rebuild() {
-  idle_.clear();
+  searchers_.reset();
   store_.reset();
   if (!ivf_.is_trained || ivf_.invlists == nullptr || ivf_.invlists->use_iterator) return;
   check_space(ivf_);
@@ -89,6 +93,7 @@ void Engine::rebuild() {
         ivf_.nlist, ivf_.quantizer->ntotal, ivf_.invlists->nlist);
   }
   store_.emplace(ivf_, *codec_);
+  searchers_.emplace(*store_, originals_.get());
 }
 
 const ListStore& Engine::store() const {
@@ -97,18 +102,6 @@ const ListStore& Engine::store() const {
   fail(
       "the index has no lists that can be read directly, which a recall target needs: set adaptive "
       "= false");
-}
-
-void Engine::with_searcher(absl::FunctionRef<void(Searcher&)> work) {
-  std::unique_ptr<Searcher> searcher;
-  if (const std::scoped_lock lock(idle_mutex_); !idle_.empty()) {
-    searcher = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (!searcher) searcher = std::make_unique<Searcher>(store(), steering_, monitor_);
-  work(*searcher);
-  const std::scoped_lock lock(idle_mutex_);
-  idle_.push_back(std::move(searcher));
 }
 
 EngineState Engine::state() {
@@ -120,12 +113,18 @@ EngineState Engine::state() {
           .spherical = ivf_.cp.spherical,
           .ledger = ledger_,
           .options = options(),
-          .longest = steering_.longest,
-          .calibration = steering_.tuner.calibration(),
-          .learned = steering_.tuner.state()};
+          .gauges = steering_->gauges,
+          .calibration = steering_->tuner.calibration(),
+          .learned = steering_->tuner.state(),
+          .standing = standing_ ? standing_->saved() : StandingQueries::State(),
+          .has_originals = originals_ != nullptr};
 }
 
-void Engine::restore(EngineState state) {
+void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
+  originals_ = std::move(originals);
+  if (StandingQueries* queries = standing())
+    *queries = {static_cast<size_t>(ivf_.d), ivf_.metric_type == faiss::METRIC_INNER_PRODUCT,
+                std::move(state.standing)};
   settings_.recall_target = state.recall_target;
   settings_.confidence = state.confidence;
   settings_.adaptive = state.adaptive;
@@ -139,21 +138,23 @@ void Engine::restore(EngineState state) {
     state.calibration = {};
     state.learned = {};
   }
-  steering_.caps = {state.options, static_cast<size_t>(ivf_.d)};
-  steering_.longest = state.longest;
-  steering_.tuner.reset(std::move(state.calibration), state.learned);
+  steering_ =
+      std::make_unique<Steering>(probe::Caps(state.options, ivf_.d), std::move(state.gauges));
+  steering_->tuner.reset(std::move(state.calibration), state.learned);
   calibrate_if_due();
   stamp_ = stamp();
 }
 
 Statistics Engine::statistics() {
   refresh();
-  Statistics out{.recall_target = settings_.recall_target,
+  Statistics out{.recall_target = target_at(kUsualK),
                  .reference = "original vectors",
                  .simd = scan::simd_target()};
   monitor_.report(out);
-  out.bytes.calibration = steering_.tuner.bytes() + steering_.caps.bytes() +
-                          sizeof(float) * ledger_.fixed_recall.size();
+  report_ceiling(out);
+  out.bytes.calibration =
+      steering_->tuner.bytes() + steering_->caps.bytes() + (standing_ ? standing_->bytes() : 0);
+  out.bytes.originals = originals_ ? originals_->bytes() : 0;
   if (store_) {
     out.list_health = list_health(*ivf_.invlists);
     store_->count_bytes(out.bytes);

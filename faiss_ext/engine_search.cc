@@ -33,26 +33,40 @@ std::optional<faiss::SearchParametersIVF> Engine::stock_parameters(
   return made;
 }
 
-Request Engine::make_request(probe::Wanted wanted, const faiss::SearchParameters* params) const {
-  Request request{.wanted = wanted,
-                  .goal = {settings_.recall_target, settings_.confidence},
-                  .learning = settings_.learning};
-  size_t floor = ivf_.nprobe != ledger_.own_nprobe || ivf_.nprobe >= ivf_.nlist ? ivf_.nprobe : 1;
-  size_t max_codes = ivf_.max_codes;
-  if (const auto* ours = dynamic_cast<const SearchParametersAPS*>(params)) {
-    if (ours->recall_target && ivf_.nprobe == ledger_.own_nprobe) floor = 1;
-    request.goal = {ours->recall_target.value_or(request.goal.target),
-                    ours->confidence.value_or(request.goal.confidence)};
+// What the user is promised. A target of the index's that has sunk under the ceiling is let be.
+probe::Goal Engine::goal_for(size_t k, const SearchParametersAPS* params) const {
+  const bool named_here = params != nullptr && params->recall_target;
+  probe::Goal goal{target_at(k), settings_.confidence};
+  if (params != nullptr)
+    goal = {params->recall_target.value_or(goal.target),
+            params->confidence.value_or(goal.confidence)};
+  check_goal(goal);
+  if (named_here || goal.confidence > 0) {
+    check_reachable(k, goal);
+  } else if (goal.target == settings_.recall_target && goal.target != ledger_.reached_target) {
+    check_reachable(kUsualK, goal);
   }
+  return goal;
+}
+
+Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
+                             const faiss::SearchParameters* params) const {
+  Request request{.wanted = wanted, .goal = aim, .learning = settings_.learning};
+  // Our own nprobe is no floor. It means exact only while the target is the one it was set for.
+  const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
+  const bool own_target = ours != nullptr && ours->recall_target;
+  size_t floor = ivf_.nprobe != ledger_.own_nprobe || (ivf_.nprobe >= ivf_.nlist && !own_target)
+                     ? ivf_.nprobe
+                     : 1;
+  size_t max_codes = ivf_.max_codes;
   if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) {
     if (theirs->nprobe > 1) floor = theirs->nprobe;
     if (theirs->max_codes > 0) max_codes = theirs->max_codes;
   }
-  check_goal(request.goal);
+
   request.least_lists = std::max<size_t>(floor, 1);
   if (max_codes > 0) request.scan.most_vectors = max_codes;
-  request.exact = request.goal.target == 1 || floor >= ivf_.nlist ||
-                  steering_.tuner.calibration().ladder.empty() ||
+  request.exact = request.goal.target == 1 || floor >= ivf_.nlist || !steering_->calibrated() ||
                   wanted.k >= store().shapes().vectors() || wanted.radius == probe::kInfinity;
   return request;
 }
@@ -63,13 +77,16 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   const probe::ThreadLimit limit(n == 1 ? 1 : settings_.max_threads);
   refresh();
   store();
-  Request request = make_request(wanted, params);
+  const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
+  const size_t k = wanted.is_range() ? kUsualK : wanted.k;
+  const probe::Goal goal = goal_for(k, ours);
+  Request request = make_request(wanted, aim_for(k, goal), params);
+  const probe::CodeLoss& loss = steering_->gauges.code_loss;
   std::optional<Filter> filter;
   if (params != nullptr && params->sel != nullptr) {
     request.scan.filter = &filter.emplace(*params->sel);
     request.scan.batch = n > 1 ? ++batches_ : 0;
   }
-  const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   QueryStats* all_stats = ours != nullptr ? ours->stats : nullptr;
 
   constexpr size_t kMostPiece = 16;
@@ -78,11 +95,15 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
     faiss::InterruptCallback::check();
     size_t lists = 0;
     size_t vectors = 0;
-    with_searcher([&](Searcher& searcher) {
+    searchers_->lend([&](Searcher& searcher) {
       for (size_t row = first; row < end; ++row) {
-        QueryStats own;
-        QueryStats& stats = all_stats != nullptr ? all_stats[row] : own;
-        sink(row, searcher.search(x + row * ivf_.d, request, all_stats != nullptr, stats));
+        sink(row, searcher.search(*steering_, x + row * ivf_.d, request, all_stats != nullptr));
+        Account account = searcher.account();
+        QueryStats& stats = account.stats;
+        if (account.estimated && !loss.ladder.empty())
+          stats.estimated_recall = loss.recall_at(k, stats.estimated_recall);
+        monitor_.record(account, k, goal.target);
+        if (all_stats != nullptr) all_stats[row] = stats;
         lists += stats.lists;
         vectors += stats.vectors_read;
       }
@@ -111,7 +132,7 @@ void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* l
     size_t at = row * k;
     for (const auto& [distance, position] : hits) {
       distances[at] = distance;
-      labels[at] = ivf_.invlists->get_single_id(position.list, position.offset);
+      labels[at] = store_->id_at(position);
       if (recons != nullptr)
         ivf_.reconstruct_from_offset(position.list, position.offset, recons + at * d);
       ++at;
@@ -143,7 +164,7 @@ void Engine::range_search(idx_t n, const float* x, float radius, faiss::RangeSea
   for (const std::vector<Hit>& hits : found) {
     for (const auto& [distance, position] : hits) {
       result.distances[at] = distance;
-      result.labels[at++] = ivf_.invlists->get_single_id(position.list, position.offset);
+      result.labels[at++] = store_->id_at(position);
     }
   }
 }

@@ -17,11 +17,6 @@ namespace {
 
 using faiss::DirectMap;
 
-Position unpack(idx_t place) {
-  return {static_cast<uint32_t>(faiss::lo_listno(place)),
-          static_cast<uint32_t>(faiss::lo_offset(place))};
-}
-
 void check_writable(const faiss::InvertedLists* lists, const char* action) {
   const auto* on_disk = dynamic_cast<const faiss::OnDiskInvertedLists*>(lists);
   const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists);
@@ -33,6 +28,11 @@ void check_writable(const faiss::InvertedLists* lists, const char* action) {
         "it",
         action);
   }
+}
+
+const Originals* originals_of(const faiss::IndexIVF& index) {
+  const auto* ours = dynamic_cast<const Adaptive*>(&index);
+  return ours != nullptr ? ours->engine().originals() : nullptr;
 }
 
 // Makes the direct map's room for these ids, so that filling it in cannot fail.
@@ -56,6 +56,9 @@ void unreserve_in_map(DirectMap& map, std::span<const idx_t> ids) {
 
 void Engine::begin_write(const char* action) {
   check_writable(ivf_.invlists, action);
+  if (originals_ && originals_->read_only())
+    fail("cannot %s: the originals are mapped from the index's file. Call map_originals() first",
+         action);
   if (stamp() != stamp_) catch_up();
   store();
 }
@@ -70,7 +73,11 @@ void Engine::end_write(size_t changes) {
 void Engine::train(idx_t n, const float* x) {
   const probe::ThreadLimit limit(settings_.max_threads);
   check_space(ivf_);
+  if (codec_->lossy() && ivf_.ntotal > 0)
+    fail("cannot train: new codebooks would ruin the %d stored codes. Reset the index first",
+         ivf_.ntotal);
   train_ivf(ivf_, n, x, settings_.adaptive);
+  if (StandingQueries* queries = standing()) queries->seed(n, x);
   rebuild();
   catch_up();
   end_write(0);
@@ -114,6 +121,7 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
   }
   std::vector<uint8_t> buffer;
   if (codes == nullptr) codes = codec_->encode(lists, x, buffer);
+  if (originals_) originals_->reserve(n, store().centroids().router().mean());
   DirectMap& map = ivf_.direct_map;
   std::vector<Position> positions;
   try {
@@ -130,8 +138,18 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
     if (map.type == DirectMap::Array) map.array[ids[row]] = place;
     if (map.type == DirectMap::Hashtable) map.hashtable[ids[row]] = place;
     ledger_.next_id = next_after(ledger_.next_id, ids[row]);
+    if (originals_ && x != nullptr) originals_->put(ids[row], x + row * ivf_.d);
   }
   ivf_.ntotal += static_cast<idx_t>(n);
+}
+
+// The write is done by now. Standing queries that fail to follow it are worth nothing.
+void Engine::note_added(size_t n, const float* x, const idx_t* ids, size_t before) {
+  try {
+    if (StandingQueries* queries = standing()) queries->add(n, x, ids, before);
+  } catch (const std::bad_alloc&) {
+    standing_.reset();
+  }
 }
 
 void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) {
@@ -142,8 +160,10 @@ void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) 
   ivf_.direct_map.check_can_add(ids);
   const auto made_ids = automatic_ids(ids == nullptr ? n : 0);
   const auto made_lists = assign(lists == nullptr ? n : 0, x);
-  insert(lists == nullptr ? made_lists : std::span(lists, n),
-         ids == nullptr ? made_ids.data() : ids, x, nullptr);
+  if (ids == nullptr) ids = made_ids.data();
+  if (originals_) originals_->check_new({ids, static_cast<size_t>(n)});
+  insert(lists == nullptr ? made_lists : std::span(lists, n), ids, x, nullptr);
+  note_added(n, x, ids, ivf_.ntotal - n);
   end_write(n);
 }
 
@@ -151,6 +171,8 @@ void Engine::add_codes(idx_t n, const uint8_t* codes, const idx_t* ids) {
   const probe::ThreadLimit limit(settings_.max_threads);
   begin_write("add");
   if (n <= 0) return;
+  if (originals_ && !originals_->from_host())
+    fail("cannot add codes to an index that keeps originals: add the vectors");
   if (ledger_.ids_are_positions) ids = nullptr;  // An id map passes its own on, by mistake.
   ivf_.direct_map.check_can_add(ids);
   std::vector<idx_t> lists(n);
@@ -169,39 +191,6 @@ void Engine::add_codes(idx_t n, const uint8_t* codes, const idx_t* ids) {
   end_write(n);
 }
 
-std::vector<Position> Engine::find(const faiss::IDSelector& selector) const {
-  std::vector<Position> found;
-  const DirectMap& map = ivf_.direct_map;
-  const auto look_up = [&](const auto& ids) {
-    for (const idx_t id : ids) {
-      if (const auto entry = map.hashtable.find(id); entry != map.hashtable.end())
-        found.push_back(unpack(entry->second));
-    }
-    std::ranges::sort(found);
-    found.erase(std::ranges::unique(found).begin(), found.end());
-    return found;
-  };
-  // The map holds one entry for each id, so it finds everything only while no id is doubled.
-  if (map.type == DirectMap::Hashtable &&
-      map.hashtable.size() == static_cast<size_t>(ivf_.ntotal)) {
-    if (const auto* array = dynamic_cast<const faiss::IDSelectorArray*>(&selector))
-      return look_up(std::span(array->ids, array->n));
-    if (const auto* batch = dynamic_cast<const faiss::IDSelectorBatch*>(&selector))
-      return look_up(batch->set);
-  }
-  const Filter filter(selector);
-  std::vector<uint32_t> passed;
-  for (uint32_t list = 0; list < ivf_.nlist; ++list) {
-    const ListView view = store().open(list);
-    passed.resize(std::max(passed.size(), view.size + Filter::kOverhang));
-    for (const uint32_t offset :
-         std::span(passed).first(filter.select({view.ids, view.size}, passed.data()))) {
-      found.push_back({list, offset});
-    }
-  }
-  return found;
-}
-
 // An id map closes the gaps in its table, so each id here must fall by the number removed below it.
 void Engine::close_gaps(std::vector<idx_t> removed) {
   std::ranges::sort(removed);
@@ -209,6 +198,8 @@ void Engine::close_gaps(std::vector<idx_t> removed) {
     return id - (std::ranges::lower_bound(removed, id) - removed.begin());
   };
   store_->rename(renamed);
+  if (originals_) originals_->rename(renamed);
+  if (standing_) standing_->rename(renamed);
   ledger_.next_id = ivf_.ntotal;
   const DirectMap::Type type = ivf_.direct_map.type;
   ivf_.set_direct_map_type(DirectMap::NoMap);
@@ -225,13 +216,14 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
         "cannot remove with an Array direct map: call set_direct_map_type(DirectMap::Hashtable) "
         "first");
   }
-  const std::vector<Position> positions = find(selector);
+  const std::vector<Position> positions = store_->find(selector);
   std::vector<idx_t> removed;
   removed.reserve(positions.size());
-  for (const auto [list, offset] : positions)
-    removed.push_back(ivf_.invlists->get_single_id(list, offset));
+  for (const Position position : positions) removed.push_back(store_->id_at(position));
   store_->erase(positions);
   ivf_.ntotal -= static_cast<idx_t>(positions.size());
+  for (size_t i = 0; originals_ && i < removed.size(); ++i) originals_->erase(removed[i]);
+  if (standing_) standing_->remove(removed);
   if (ledger_.ids_are_positions && !removed.empty()) close_gaps(std::move(removed));
   end_write(positions.size());
   return positions.size();
@@ -264,6 +256,8 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x) {
   insert(assign(kept_ids.size(), kept.data()), kept_ids.data(), kept.data(), nullptr);
   store_->erase(old);
   ivf_.ntotal -= static_cast<idx_t>(old.size());
+  if (standing_) standing_->remove(kept_ids);
+  note_added(old.size(), kept.data(), kept_ids.data(), ivf_.ntotal - old.size());
   end_write(2 * old.size());
 }
 
@@ -271,6 +265,8 @@ void Engine::reset() {
   check_writable(ivf_.invlists, "reset");
   ivf_.IndexIVF::reset();
   ledger_.next_id = 0;
+  if (originals_) originals_->clear();
+  standing_.reset();
   rebuild();
   end_write(ledger_.calibrated_size);
 }
@@ -287,6 +283,9 @@ void Engine::check_merge(const faiss::Index& other, const std::type_info& stock_
   }
   if (!source.direct_map.no() || !ivf_.direct_map.no())
     fail("cannot merge indexes that have a direct map: turn it off first");
+  codec_->check_same_codes(source);
+  if (originals_ && !originals_->from_host() && originals_of(source) == nullptr)
+    fail("cannot merge: this index keeps originals, and the other has none");
   std::vector<float> ours(ivf_.d);
   std::vector<float> theirs(ivf_.d);
   for (idx_t list = 0;
@@ -314,7 +313,20 @@ void Engine::merge(faiss::IndexIVF& other, idx_t add_id) {
     codes.insert(codes.end(), view.codes, view.code(view.size));
   }
   if (ids.empty()) return;
-  insert(lists, ids.data(), nullptr, codes.data());
+  std::vector<float> vectors;
+  if (originals_ && !originals_->from_host()) {
+    originals_->check_new(ids);
+    std::vector<float> buffer(ivf_.d);
+    for (const idx_t id : ids) {
+      const float* x = originals_of(other)->get(id - add_id, buffer.data());
+      if (x == nullptr)
+        fail("cannot merge: the other index has no original for id %d", id - add_id);
+      vectors.insert(vectors.end(), x, x + ivf_.d);
+    }
+  }
+  insert(lists, ids.data(), vectors.empty() ? nullptr : vectors.data(), codes.data());
+  if (!vectors.empty())
+    note_added(ids.size(), vectors.data(), ids.data(), ivf_.ntotal - ids.size());
   other.reset();
   end_write(ids.size());
 }

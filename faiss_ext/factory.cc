@@ -21,9 +21,11 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
   faiss::Index* upgraded = upgrade(index.get());
   std::ignore = index.release();
   index.reset(upgraded);
+  const Leaf leaf = leaves_of(index.get())[0];
+  if (parsed.rerank) leaf.adaptive()->keep_originals(*parsed.rerank);
   if (parsed.target) set_recall_target(index.get(), *parsed.target);
   // IDMap2 exists to reconstruct by id, which an IVF index can do only with a direct map.
-  const Leaf leaf = leaves_of(index.get())[0];
+
   if (dynamic_cast<faiss::IndexIDMap2*>(leaf.id_map) != nullptr)
     leaf.adaptive()->ivf().make_direct_map();
   return index.release();

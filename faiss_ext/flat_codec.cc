@@ -82,10 +82,9 @@ class FlatCodec final : public Codec {
       codec_.rotate(query, rotated_.data());
     }
 
-    void prefetch_list(size_t list) const override {
-      constexpr size_t kHead = 1024;  // The scan prefetches the rest itself.
-      scan::prefetch(centroid(list), std::min(kHead, sizeof(float) * rotated_.size()));
-      scan::prefetch(codec_.sketches_[list].data(), kHead);
+    void prefetch_list(const ListView& view) const override {
+      scan::prefetch(centroid(view.list), std::min(kListHead, sizeof(float) * rotated_.size()));
+      scan::prefetch(codec_.sketches_[view.list].data(), kListHead);
     }
 
     void shortlist(const ListView& view, float epsilon, float bound,
@@ -102,8 +101,7 @@ class FlatCodec final : public Codec {
     }
 
     float key(const ListView& view, size_t offset) override {
-      const float* x = floats(view, offset);
-      return by_direction_ ? -scan::dot(query_, x, d_) : scan::squared_distance(query_, x, d_);
+      return key_between(query_, floats(view, offset), d_, by_direction_);
     }
 
    private:

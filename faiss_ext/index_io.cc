@@ -83,7 +83,10 @@ void write_index(const faiss::Index* index, faiss::IOWriter* writer) {
   if (adaptive == nullptr) {
     faiss::write_index(&stock, writer);
   } else {
-    write_envelope(*writer, stock, [&](faiss::IOWriter& out) { write_section(out, state); });
+    write_envelope(*writer, stock, [&](faiss::IOWriter& out) {
+      write_section(out, state);
+      if (const Originals* originals = adaptive->engine().originals()) originals->write(out);
+    });
   }
 }
 
@@ -94,11 +97,16 @@ void write_index(const faiss::Index* index, const char* path) {
 
 faiss::Index* read_index(faiss::IOReader* reader, int io_flags) {
   if (reader == nullptr) fail("the reader is null");
-  return read_envelope(*reader, io_flags,
-                       [](std::unique_ptr<faiss::Index>& index, faiss::IOReader& in) {
-                         EngineState state = decode_state(read_section(in));
-                         revive(index).restore(std::move(state));
-                       })
+  return read_envelope(
+             *reader, io_flags,
+             [io_flags](std::unique_ptr<faiss::Index>& index, faiss::IOReader& in) {
+               EngineState state = decode_state(read_section(in));
+               Engine& engine = revive(index);
+               const bool mapped = (io_flags & faiss::IO_FLAG_MMAP) == faiss::IO_FLAG_MMAP;
+               auto originals =
+                   state.has_originals ? Originals::read(in, engine.ivf().d, mapped) : nullptr;
+               engine.restore(std::move(state), std::move(originals));
+             })
       .release();
 }
 
@@ -113,7 +121,8 @@ faiss::Index* clone_index(const faiss::Index* index) {
   if (adaptive == nullptr) return StockCloner().clone_Index(index);
   EngineState state = adaptive->engine().state();
   std::unique_ptr<faiss::Index> copy(StockCloner().clone_Index(index));
-  revive(copy).restore(std::move(state));
+  const Originals* originals = adaptive->engine().originals();
+  revive(copy).restore(std::move(state), originals != nullptr ? originals->clone() : nullptr);
   adaptive_in(copy.get())->max_threads = adaptive->max_threads;
   return copy.release();
 }

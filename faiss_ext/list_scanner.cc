@@ -6,8 +6,9 @@
 
 namespace faiss_aps {
 
-void ListScanner::begin(const float* query, const Options& options) {
+void ListScanner::begin(const float* query, const Options& options, float error_scale) {
   options_ = options;
+  error_scale_ = error_scale;
   reader_->set_query(query);
   matches_.begin(options.filter, options.batch);
   vectors_read_ = confirmed_ = 0;
@@ -27,7 +28,7 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   slots_.clear();
   for (uint32_t slot = 0; slot < open_.size(); ++slot) {
     if (slot + 1 < open_.size() && !(matches_.filtered() && matches_.is_sparse())) {
-      reader_->prefetch_list(open_[slot + 1].view.list);
+      reader_->prefetch_list(open_[slot + 1].view);
     }
     read(slot, epsilon, results);
     slots_.resize(shortlist_.size, slot);
@@ -56,7 +57,7 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   if (test_first && passed.size() <= 1 + view.size / kEstimatesPerKey) estimate = false;
   if (estimate) {
     const size_t first = shortlist_.size;
-    reader_->shortlist(view, epsilon, results.bound(), shortlist_);
+    reader_->shortlist(view, epsilon * error_scale_, results.bound(), shortlist_);
     if (test_first) {
       keep_offsets(passed, first, shortlist_);
     } else if (matches_.filtered()) {
@@ -88,7 +89,7 @@ void ListScanner::settle(float epsilon, probe::Results& results) {
         if (shortlist_.lower[soon] < results.bound())
           reader_->prefetch(open_[slots_[soon]].view, shortlist_.offset[soon]);
       }
-      const float error = shortlist_.error[at];
+      const float error = shortlist_.error[at] * error_scale_;
       confirm(open_[slots_[at]], shortlist_.offset[at], shortlist_.lower[at] + epsilon * error,
               error, results);
     }

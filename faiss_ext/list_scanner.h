@@ -26,11 +26,11 @@ class ListScanner final : public probe::Scanner {
     std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets every key computed
   };
 
-  explicit ListScanner(const ListStore& store)
-      : store_(store), reader_(store.codec().reader()), route_(store) {}
+  ListScanner(const ListStore& store, std::unique_ptr<ListReader> reader)
+      : store_(store), reader_(std::move(reader)), route_(store) {}
 
-  /// The route must be begun too.
-  void begin(const float* query, const Options& options);
+  /// The route must be begun too. `error_scale` multiplies the reader's standard errors.
+  void begin(const float* query, const Options& options, float error_scale);
 
   Route& route() { return route_; }
   const probe::Sieve& sieve() const { return matches_.sieve(); }
@@ -58,6 +58,7 @@ class ListScanner final : public probe::Scanner {
   Route route_;
   Matches matches_;
   Options options_;
+  float error_scale_ = 1;
   std::vector<Open> open_;  // the lists of this stage
   scan::Shortlist shortlist_;
   std::vector<uint32_t> slots_;  // in open_, for each of the shortlist

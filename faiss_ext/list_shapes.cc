@@ -39,6 +39,11 @@ void ListShapes::publish(size_t list) {
   Outline& outline = outlines_[list];
   vectors_ += static_cast<size_t>(sums.count) - size(list);
   occupied_ += static_cast<size_t>(sums.count > 0) - static_cast<size_t>(outline.size > 0);
+  const auto residual2 = [&] {
+    return static_cast<double>(outline.size) *
+           (centroids_.by_direction() ? outline.across2 : outline.radius2);
+  };
+  residual2_ -= residual2();
   const double per_vector = 1 / std::max(sums.count, 1.0);
   const auto mean = [&](double sum) { return static_cast<float>(std::max(0.0, sum * per_vector)); };
   const float* centroid = centroids_[list];
@@ -48,6 +53,7 @@ void ListShapes::publish(size_t list) {
              .along = static_cast<float>(sums.along * per_vector),
              .along_variance = mean(sums.along2 - sums.along * sums.along * per_vector),
              .across2 = mean(sums.length2 - sums.along2)};
+  residual2_ += residual2();
   // For inner product, a list of long vectors comes earlier: the key is -length * cosine.
   const float length = std::sqrt(mean(sums.length2));
   slopes_[list] = centroids_.by_direction() ? length / 2 : 1;

@@ -25,6 +25,12 @@ class ListShapes {
   size_t occupied() const { return occupied_; }
   size_t size(size_t list) const { return static_cast<size_t>(outlines_[list].size); }
 
+  /// The mean square of what is left of a vector beside its centre.
+  float mean_residual2() const {
+    return static_cast<float>(std::max(0.0, residual2_) /
+                              static_cast<double>(std::max<size_t>(vectors_, 1)));
+  }
+
   /// No stored vector is longer. For inner product only.
   float longest() const;
 
@@ -63,6 +69,7 @@ class ListShapes {
   std::vector<float> intercepts_;
   size_t vectors_ = 0;
   size_t occupied_ = 0;
+  double residual2_ = 0;
 };
 
 }  // namespace faiss_aps

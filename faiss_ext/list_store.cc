@@ -8,7 +8,9 @@
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
+#include "faiss_ext/filter.h"
 #include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/sampling.h"
 
 namespace faiss_aps {
 namespace {
@@ -71,6 +73,51 @@ bool ListStore::fits() const {
   return ivf_.invlists == lists_ && ivf_.nlist == marks_.size() &&
          centroids_.describes(*ivf_.quantizer) &&
          (tracked_ == nullptr || typeid(*lists_) == typeid(TrackedLists));
+}
+
+std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
+  std::vector<Position> found;
+  const faiss::DirectMap& map = ivf_.direct_map;
+  const auto look_up = [&](const auto& ids) {
+    for (const idx_t id : ids) {
+      if (const auto entry = map.hashtable.find(id); entry != map.hashtable.end())
+        found.push_back(unpack(entry->second));
+    }
+    std::ranges::sort(found);
+    found.erase(std::ranges::unique(found).begin(), found.end());
+    return found;
+  };
+  // The map holds one entry for each id, so it finds everything only while no id is doubled.
+  if (map.type == faiss::DirectMap::Hashtable &&
+      map.hashtable.size() == static_cast<size_t>(ivf_.ntotal)) {
+    if (const auto* array = dynamic_cast<const faiss::IDSelectorArray*>(&selector))
+      return look_up(std::span(array->ids, array->n));
+    if (const auto* batch = dynamic_cast<const faiss::IDSelectorBatch*>(&selector))
+      return look_up(batch->set);
+  }
+  const Filter filter(selector);
+  std::vector<uint32_t> passed;
+  for (uint32_t list = 0; list < ivf_.nlist; ++list) {
+    const ListView view = open(list);
+    passed.resize(std::max(passed.size(), view.size + Filter::kOverhang));
+    for (const uint32_t offset :
+         std::span(passed).first(filter.select({view.ids, view.size}, passed.data()))) {
+      found.push_back({list, offset});
+    }
+  }
+  return found;
+}
+
+std::vector<Position> ListStore::sample(size_t count) const {
+  std::vector<size_t> starts(ivf_.nlist + 1);
+  for (size_t list = 0; list < ivf_.nlist; ++list)
+    starts[list + 1] = starts[list] + ivf_.invlists->list_size(list);
+  std::vector<Position> drawn;
+  for (const size_t number : draw_distinct(starts.back(), count)) {
+    const size_t list = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
+    drawn.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(number - starts[list])});
+  }
+  return drawn;
 }
 
 ListStore::Mark ListStore::mark(const ListView& view) const {

@@ -26,6 +26,12 @@ struct Position {
   friend auto operator<=>(const Position&, const Position&) = default;
 };
 
+/// From a direct map's entry.
+inline Position unpack(faiss::idx_t place) {
+  return {static_cast<uint32_t>(faiss::lo_listno(place)),
+          static_cast<uint32_t>(faiss::lo_offset(place))};
+}
+
 class ListStore {
  public:
   /// Starts with no list described: see catch_up().
@@ -37,11 +43,18 @@ class ListStore {
   const Codec& codec() const { return codec_; }
   ListView open(size_t list) const { return {*ivf_.invlists, list}; }
 
+  faiss::idx_t id_at(Position position) const {
+    return ivf_.invlists->get_single_id(position.list, position.offset);
+  }
+
+  /// The entries whose id is selected.
+  std::vector<Position> find(const faiss::IDSelector& selector) const;
+
+  /// Up to `count` different entries, in a random but repeatable order.
+  std::vector<Position> sample(size_t count) const;
+
   /// Whether the index still has the centroids and the lists object that this was made for.
   bool fits() const;
-
-  /// A number that changes with each edit that we can see.
-  uint64_t edits() const { return tracked_ != nullptr ? tracked_->all_edits.load() : 0; }
 
   /// Whether the side copy of a list can be used.
   bool is_current(const ListView& view) const { return marks_[view.list] == mark(view); }

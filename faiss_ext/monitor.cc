@@ -39,9 +39,15 @@ void Monitor::Recent::add(double x, double most_weight) {
   ++weight;
 }
 
-void Monitor::record(const QueryStats& stats, bool estimated, float target, double work,
-                     double audit_work) {
+size_t Monitor::last_k() const {
   const std::scoped_lock lock(mutex_);
+  return last_k_;
+}
+
+void Monitor::record(const Account& account, size_t k, float target) {
+  const auto& [stats, estimated, work, audit_work] = account;
+  const std::scoped_lock lock(mutex_);
+  last_k_ = k;
   ++queries_;
   if (stats.status == QueryStatus::invalid_query) {
     ++invalid_;

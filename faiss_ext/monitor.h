@@ -5,19 +5,15 @@
 #include <deque>
 #include <mutex>
 
-#include "faiss_aps/statistics.h"
+#include "faiss_ext/searcher.h"
 
 namespace faiss_aps {
 
 /// Thread-safe.
 class Monitor {
  public:
-  /// Estimates take time, so a query without statistics of its own makes one this seldom.
-  static constexpr size_t kEstimateOneIn = 16;
-
-  /// `work` and `audit_work` are in the same unit. `estimated` says whether `stats` has estimates.
-  void record(const QueryStats& stats, bool estimated, float target, double work,
-              double audit_work);
+  void record(const Account& account, size_t k, float target);
+  size_t last_k() const;
 
   /// Fills in all that is about searches.
   void report(Statistics& out) const;
@@ -34,6 +30,7 @@ class Monitor {
 
   mutable std::mutex mutex_;
   size_t queries_ = 0;
+  size_t last_k_ = 0;
   size_t audits_ = 0;
   size_t capped_ = 0;
   size_t invalid_ = 0;

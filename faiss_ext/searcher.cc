@@ -1,66 +1,71 @@
 #include "faiss_ext/searcher.h"
 
 #include "faiss_ext/probe/dimension.h"
+#include "faiss_ext/reranking.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
 
-const probe::Frontier& Searcher::run(const float* query, probe::Wanted wanted,
-                                     probe::StopRule& rule, size_t least_lists,
-                                     const ListScanner::Options& options, bool in_order) {
-  if (in_order) {
-    scanner_.route().begin(query, steering_.longest, steering_.caps.geometry().needs_gaps());
-  } else {
+Searcher::Searcher(const ListStore& store, const Originals* originals)
+    : store_(store),
+      certain_epsilon_(originals != nullptr ? probe::kInfinity : store.codec().certain_epsilon()),
+      scanner_(store, originals != nullptr ? make_reranking_reader(store, *originals)
+                                           : store.codec().reader()) {}
+
+const probe::Frontier& Searcher::run(const Steering& steering, const float* query,
+                                     const Request& request, probe::StopRule& rule) {
+  if (request.exact && request.scan.most_vectors >= store_.shapes().vectors()) {
     scanner_.route().begin_unordered();
+  } else {
+    scanner_.route().begin(query, steering.gauges.longest, steering.caps.geometry().needs_gaps());
   }
-  scanner_.begin(query, options);
-  results_.reset(wanted);
-  return loop_.run(scanner_, rule, {least_lists, options.most_vectors}, results_);
+  scanner_.begin(query, request.scan, steering.gauges.error_scale);
+  results_.reset(request.wanted);
+  return loop_.run(scanner_, rule, {request.least_lists, request.scan.most_vectors}, results_);
 }
 
-// In estimated vectors. It only paces audits, so it need not be exact, but it must be repeatable.
+// It only paces audits, so it need not be exact, but it must be repeatable.
 double Searcher::work(const probe::Frontier& frontier) const {
-  constexpr double kPerList = 100;
-  constexpr double kPerKey = 64;
-  constexpr double kPerCentroid = 2;
-  return static_cast<double>(scanner_.vectors_read()) +
-         kPerList * static_cast<double>(frontier.lists) +
-         kPerKey * static_cast<double>(scanner_.confirmed()) +
-         kPerCentroid * static_cast<double>(scanner_.setup().lists);
+  constexpr size_t kPerList = 100;
+  constexpr size_t kPerKey = 64;
+  constexpr size_t kPerCentroid = 2;
+  return static_cast<double>(scanner_.vectors_read() + kPerList * frontier.lists +
+                             kPerKey * scanner_.confirmed() +
+                             kPerCentroid * scanner_.setup().lists);
 }
 
-std::span<const Hit> Searcher::search(const float* query, const Request& request, bool detailed,
-                                      QueryStats& stats) {
+std::span<const Hit> Searcher::search(Steering& steering, const float* query,
+                                      const Request& request, bool detailed) {
   hits_.clear();
-  stats = {};
+  account_ = {};
+  QueryStats& stats = account_.stats;
   if (!is_usable(query, store_.centroids().d())) {
     stats.status = QueryStatus::invalid_query;
-    monitor_.record(stats, false, 0, 0, 0);
     return hits_;
   }
 
-  probe::ExhaustiveRule exhaustive(probe::kInfinity);
-  probe::QuakeRule quake(steering_.caps, request.goal.target);
+  probe::ExhaustiveRule exhaustive(certain_epsilon_);
+  probe::QuakeRule quake(steering.caps, request.goal.target);
   probe::StopRule* rule = &rule_;
   if (request.exact) {
     rule = &exhaustive;
-  } else if (steering_.caps.options().stop_rule == StopRuleKind::quake) {
+  } else if (steering.caps.options().stop_rule == StopRuleKind::quake) {
     rule = &quake;
   } else {
     // Whoever sets a floor expects all that a stock search of those lists would find.
-    rule_.begin(steering_.caps, steering_.tuner, request.wanted, request.goal, scanner_.sieve(),
+    rule_.begin(steering.caps, steering.tuner, request.wanted, request.goal, scanner_.sieve(),
                 request.least_lists > 1 ? probe::kSureEpsilon : 0);
   }
-  const bool has_cap = request.scan.most_vectors < store_.shapes().vectors();
-  const probe::Frontier& frontier = run(query, request.wanted, *rule, request.least_lists,
-                                        request.scan, !request.exact || has_cap);
+  const probe::Frontier& frontier = run(steering, query, request, *rule);
 
   stats.status = frontier.capped || scanner_.was_cut() ? QueryStatus::capped : QueryStatus::ok;
   stats.lists = frontier.lists;
   stats.vectors_read = scanner_.vectors_read();
   stats.reranked = scanner_.confirmed();
-  const bool estimated = detailed || served_++ % Monitor::kEstimateOneIn == 0;
-  if (estimated) {
+  account_.work = work(frontier);
+  constexpr size_t kEstimateOneIn = 16;
+  account_.estimated = detailed || served_++ % kEstimateOneIn == 0;
+  if (account_.estimated) {
     const size_t lists = scanner_.setup().lists;
     stats.estimated_recall = frontier.lists == lists ? 1 : quake.estimated_recall();
     if (rule == &rule_) stats.estimated_recall = rule_.estimated_recall(frontier, lists);
@@ -71,44 +76,57 @@ std::span<const Hit> Searcher::search(const float* query, const Request& request
     hits_.push_back({sign * found.key, {scanner_.route()[found.rank].list, found.offset}});
   }
 
-  const double own_work = work(frontier);
-  double audit_work = 0;
-  if (rule == &rule_ && request.learning && rule_.signature() &&
-      steering_.tuner.observe(rule_.kind(), request.goal, *rule_.signature(), own_work)) {
-    audit_work = audit(query, request, stats);
+  const auto& signature = rule_.signature();
+  if (rule == &rule_ && request.learning && signature &&
+      steering.tuner.observe(rule_.kind(), request.goal, *signature, account_.work)) {
+    audit(steering, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
   }
-  monitor_.record(stats, estimated, request.goal.target, own_work, audit_work);
   return hits_;
 }
 
-probe::Survey Searcher::survey(const float* query, probe::Wanted depth,
-                               ListScanner::Options options) {
+probe::Survey Searcher::survey(const Steering& steering, const float* query, probe::Wanted depth,
+                               bool unlike, ListScanner::Options options) {
   probe::Survey survey;
   options.sightings = &survey.sightings;
   options.most_vectors = std::numeric_limits<size_t>::max();
   // A filter can hide its best matches behind any number of lists that have none.
-  probe::SurveyRule far;
+  probe::SurveyRule far(unlike);
   probe::ExhaustiveRule all(probe::kSureEpsilon);
-  const probe::Frontier& frontier =
-      run(query, depth, options.filter != nullptr ? static_cast<probe::StopRule&>(all) : far, 1,
-          options);
+  probe::StopRule& rule = options.filter != nullptr ? static_cast<probe::StopRule&>(all) : far;
+  const probe::Frontier& frontier = run(steering, query, {.wanted = depth, .scan = options}, rule);
   survey.work = work(frontier);
   survey.finish(scanner_, results_, frontier);
   return survey;
 }
 
 // The caller keeps the answer that the rule gave, so that answers do not depend on audits.
-double Searcher::audit(const float* query, const Request& request, QueryStats& stats) {
+void Searcher::audit(Steering& steering, const float* query, const Request& request,
+                     float yield_left) {
   const auto answers = results_.held().first(hits_.size());
   const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
-  const probe::Survey surveyed = survey(query, probe::survey_depth(request.wanted), request.scan);
-  stats.audited_recall = surveyed.recall(request.wanted, given);
+  const probe::Survey surveyed = survey(steering, query, probe::survey_depth(request.wanted),
+                                        !rule_.plan().trusting, request.scan);
+  const float recall = surveyed.recall(request.wanted, given);
+  account_.stats.audited_recall = recall;
+  account_.audit_work = surveyed.work;
   const size_t held = std::max(surveyed.answers(request.wanted).size(), probe::Results::kLeast);
   const auto nearest = std::span(surveyed.truth).first(std::min(held, surveyed.truth.size()));
-  steering_.tuner.learn(rule_.kind(), request.goal,
-                        {probe::trace(surveyed, request.wanted, steering_.caps, rule_.plan().model),
-                         probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work});
-  return surveyed.work;
+  steering.tuner.learn(rule_.kind(), request.goal,
+                       {probe::trace(surveyed, request.wanted, steering.caps, rule_.plan().model),
+                        probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work,
+                        1 - recall, yield_left});
+}
+
+void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
+  std::unique_ptr<Searcher> searcher;
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    searcher = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (!searcher) searcher = std::make_unique<Searcher>(store_, originals_);
+  work(*searcher);
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(searcher));
 }
 
 }  // namespace faiss_aps

@@ -1,15 +1,19 @@
 // Answers, surveys and audits one query at a time, on one thread.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstddef>
-#include <optional>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "faiss_aps/statistics.h"
 #include "faiss_ext/list_scanner.h"
-#include "faiss_ext/monitor.h"
+#include "faiss_ext/originals.h"
 #include "faiss_ext/probe/stop_rules.h"
+#include "faiss_ext/steering.h"
 
 namespace faiss_aps {
 
@@ -21,49 +25,66 @@ struct Hit {
 /// What all queries of one call share.
 struct Request {
   probe::Wanted wanted;
-  probe::Goal goal{};
+  probe::Goal goal{};  ///< against the keys that the index reports
   bool exact = false;
   bool learning = false;
   size_t least_lists = 1;
   ListScanner::Options scan;
 };
 
-/// What steers the searches of one index.
-struct Steering {
-  probe::Caps caps;
-  probe::Tuner tuner;
-  float longest = 0;  ///< see ListShapes::longest; fixed at each calibration
+/// What the last query did. Work is in estimated vectors.
+struct Account {
+  QueryStats stats;
+  bool estimated = false;  ///< whether `stats` has its estimates
+  double work = 0;
+  double audit_work = 0;
 };
 
 /// Reusable: it holds all the buffers that a query needs.
 class Searcher {
  public:
-  Searcher(const ListStore& store, Steering& steering, Monitor& monitor)
-      : store_(store), steering_(steering), monitor_(monitor), scanner_(store) {}
+  Searcher(const ListStore& store, const Originals* originals);
 
-  /// The hits, best first, last until the next call. Without `detailed`, `stats` may lack
-  /// estimates.
-  std::span<const Hit> search(const float* query, const Request& request, bool detailed,
-                              QueryStats& stats);
+  /// The hits, best first, last until the next call. Estimates take time: without `detailed`, only
+  /// some queries make them.
+  std::span<const Hit> search(Steering& steering, const float* query, const Request& request,
+                              bool detailed);
+  const Account& account() const { return account_; }
 
-  probe::Survey survey(const float* query, probe::Wanted depth, ListScanner::Options options);
+  /// `unlike` is for a query that may not resemble the stored vectors.
+  probe::Survey survey(const Steering& steering, const float* query, probe::Wanted depth,
+                       bool unlike, ListScanner::Options options);
 
  private:
-  const probe::Frontier& run(const float* query, probe::Wanted wanted, probe::StopRule& rule,
-                             size_t least_lists, const ListScanner::Options& options,
-                             bool in_order = true);
+  const probe::Frontier& run(const Steering& steering, const float* query, const Request& request,
+                             probe::StopRule& rule);
   double work(const probe::Frontier& frontier) const;
-  double audit(const float* query, const Request& request, QueryStats& stats);
+  void audit(Steering& steering, const float* query, const Request& request, float yield_left);
 
   const ListStore& store_;
-  Steering& steering_;
-  Monitor& monitor_;
+  float certain_epsilon_;
   ListScanner scanner_;
   probe::ProbeLoop loop_;
   probe::YieldRule rule_;
   probe::Results results_;
   std::vector<Hit> hits_;
+  Account account_;
   size_t served_ = 0;
+};
+
+/// Keeps searchers between calls, so that a query allocates nothing. Thread-safe.
+class SearcherPool {
+ public:
+  SearcherPool(const ListStore& store, const Originals* originals)
+      : store_(store), originals_(originals) {}
+
+  void lend(absl::FunctionRef<void(Searcher&)> work);
+
+ private:
+  const ListStore& store_;
+  const Originals* originals_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Searcher>> idle_;
 };
 
 }  // namespace faiss_aps

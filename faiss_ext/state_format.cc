@@ -30,6 +30,13 @@ void from_bytes(const json& in, std::vector<T>& values) {
   std::copy_n(bytes.begin(), sizeof(T) * values.size(), reinterpret_cast<uint8_t*>(values.data()));
 }
 
+template <class Rung>
+bool ascends(const std::vector<Rung>& ladder) {
+  size_t below = 0;
+  return std::ranges::all_of(
+      ladder, [&](const Rung& rung) { return std::exchange(below, rung.k) < rung.k; });
+}
+
 void require(bool holds, const char* what) {
   if (!holds) fail("the saved state is damaged: %s", what);
 }
@@ -53,9 +60,11 @@ void from_json(const json& in, Outcomes& outcomes) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rung, k, weights, outcomes, mean, spread)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, above, below)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Learned, trusting, outcomes, drift, dimension_scale, queries,
-                                   audits, audit_work)
+                                   audits, audit_work, missed, yield_left)
 
 }  // namespace probe
 
@@ -73,10 +82,33 @@ void from_json(const json& in, ProbeOptions& options) {
           "its dimension is not a size");
 }
 
+void to_json(json& out, const StandingQuery& query) {
+  out = {{"vector", to_bytes(query.vector)},
+         {"source_checksum", query.source_checksum},
+         {"source", query.source ? json(*query.source) : json()},
+         {"depth", query.depth},
+         {"horizon", query.horizon},
+         {"keys", to_bytes(query.keys)},
+         {"ids", to_bytes(query.ids)}};
+}
+
+void from_json(const json& in, StandingQuery& query) {
+  from_bytes(in.at("vector"), query.vector);
+  in.at("source_checksum").get_to(query.source_checksum);
+  if (!in.at("source").is_null()) query.source = in["source"].get<idx_t>();
+  in.at("depth").get_to(query.depth);
+  in.at("horizon").get_to(query.horizon);
+  from_bytes(in.at("keys"), query.keys);
+  from_bytes(in.at("ids"), query.ids);
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauges, longest, error_scale, fixed_recall, code_loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size, changes,
-                                   own_nprobe, fixed_recall)
+                                   own_nprobe, reached_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineState, recall_target, confidence, adaptive, learning,
-                                   spherical, ledger, options, longest, calibration, learned)
+                                   spherical, ledger, options, gauges, calibration, learned,
+                                   standing, has_originals)
 
 std::vector<uint8_t> encode_state(const EngineState& state) { return json::to_cbor(state); }
 
@@ -87,10 +119,8 @@ EngineState decode_state(std::span<const uint8_t> bytes) {
   } catch (const json::exception& error) {
     require(false, error.what());
   }
-  size_t below = 0;
-  for (const probe::Rung& rung : state.calibration.ladder) {
-    require(std::exchange(below, rung.k) < rung.k, "its calibration is out of order");
-  }
+  require(ascends(state.calibration.ladder) && ascends(state.gauges.code_loss.ladder),
+          "its calibration is out of order");
   for (const auto& [key, learned] : state.learned) {
     require(learned.dimension_scale > 0 && std::isfinite(learned.dimension_scale),
             "a dimension scale is not positive");

@@ -26,14 +26,15 @@ Adaptive& replace(const Leaf& leaf) {
 Adaptive& replace_leaf(const Leaf& leaf) {
   // The exact type: FAISS has subclasses of these that store their vectors in other ways.
   const std::type_info& type = typeid(*leaf.index);
-  if (type != typeid(faiss::IndexIVFFlat)) {
-    fail("%s cannot take a recall target: that needs an IndexIVFFlat",
+  if (type != typeid(faiss::IndexIVFFlat) && type != typeid(faiss::IndexIVFPQ)) {
+    fail("%s cannot take a recall target: that needs an IndexIVFFlat or an IndexIVFPQ",
          boost::core::demangle(type.name()));
   }
   if (leaf.slot == nullptr) {
     fail("the IVF index is a shard, or not owned by its wrapper: upgrade it first, then wrap it");
   }
   check_space(*leaf.index);
+  if (type == typeid(faiss::IndexIVFPQ)) return replace<IndexIVFPQAPS, faiss::IndexIVFPQ>(leaf);
   return replace<IndexIVFFlatAPS, faiss::IndexIVFFlat>(leaf);
 }
 

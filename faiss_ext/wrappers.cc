@@ -91,7 +91,7 @@ void set_recall_target(faiss::Index* index, float target) {
 float get_recall_target(const faiss::Index* index) {
   float least = 1;
   for (const Leaf& leaf : adaptive_leaves(index))
-    least = std::min(least, leaf.adaptive()->recall_target);
+    least = std::min(least, leaf.adaptive()->engine().target());
   return least;
 }
 

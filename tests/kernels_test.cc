@@ -1,4 +1,5 @@
 // Each kernel, on each SIMD target that this CPU has, against plain arithmetic.
+#include <faiss/impl/ProductQuantizer.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
@@ -6,8 +7,10 @@
 #include <numeric>
 #include <random>
 
+#include "faiss_ext/scan/code_scan.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/id_tests.h"
+#include "faiss_ext/scan/narrow_floats.h"
 #include "faiss_ext/scan/rotation.h"
 #include "faiss_ext/scan/router.h"
 #include "faiss_ext/scan/selection.h"
@@ -134,6 +137,51 @@ TEST_P(Kernels, SketchErrorIsAsStated) {
   for (size_t i = 0; i < rows.rows; ++i)
     squares += std::pow((all.lower[i] + plain_dot(u[0], rows[i], 128)) / all.error[i], 2);
   EXPECT_NEAR(std::sqrt(squares / 4000), 1, 0.05);
+}
+
+TEST_P(Kernels, CodeScanMatchesDecodedVectors) {
+  for (const auto& [parts, bits] : {std::pair{1, 8},
+                                    {16, 8},
+                                    {37, 8},
+                                    {300, 8},
+                                    {1, 4},
+                                    {32, 4},
+                                    {75, 4},
+                                    {5, 1},
+                                    {7, 6},
+                                    {3, 12}}) {
+    const size_t d = 2 * parts;
+    faiss::ProductQuantizer pq(d, parts, bits);
+    pq.centroids = gaussian(pq.ksub, d).values;
+    const Vectors x = gaussian(150, d);
+    std::vector<uint8_t> codes(x.rows * pq.code_size);
+    pq.compute_codes(x[0], codes.data(), x.rows);
+    const scan::Codebook book(pq.centroids.data(), d, parts, bits);
+    scan::CodeQuery query(book);
+    query.set(x[0], std::vector<float>(d).data(), -2);
+    const std::vector<float> terms = gaussian(1, x.rows).values;
+    scan::Shortlist all;
+    query.scan(codes.data(), x.rows, terms.data(), 5, 1, 0, INFINITY, all);
+    ASSERT_EQ(all.size, x.rows);
+    std::vector<float> y(d);
+    for (size_t i = 0; i < x.rows; ++i) {
+      pq.decode(&codes[i * pq.code_size], y.data());
+      const double product = plain_dot(x[0], y.data(), d) - plain_dot(x[0], book.mean.data(), d);
+      ASSERT_NEAR(all.lower[i], 4 + terms[i] - 2 * product, 5 * query.rounding_error())
+          << parts << "x" << bits;
+    }
+  }
+}
+
+TEST_P(Kernels, NarrowedVectorsComeBackClose) {
+  for (const auto& [width, tolerance] : {std::pair{1, 0.03F}, {2, 0.003F}}) {
+    const Vectors x = gaussian(2, 45);
+    std::vector<uint8_t> narrowed(scan::narrowed_bytes(45, width));
+    std::vector<float> back(45);
+    scan::narrow_vector(x[0], x[1], 45, width, narrowed.data());
+    scan::widen_vector(narrowed.data(), x[1], 45, width, back.data());
+    EXPECT_THAT(back, testing::Pointwise(testing::FloatNear(tolerance), x.slice(0, 1).values));
+  }
 }
 
 TEST_P(Kernels, RouterIsCloseAndAssignsExactly) {

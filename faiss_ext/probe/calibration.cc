@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "faiss_ext/probe/ladder.h"
 #include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/probe/regression.h"
 
@@ -26,23 +27,6 @@ constexpr std::array<RungPlan, 7> kPlans{{{1, Calibration::kMostQueries, 1200},
 
 // Standard errors of safety. The promise has room for 0.01 below the target and 0.03 above it.
 constexpr double kMargin = 1.5;
-
-// Mixes what `of` gives for the rungs on either side of k.
-template <class Of>
-auto interpolate(const std::vector<Rung>& ladder, size_t k, Of of) {
-  const auto above = std::ranges::lower_bound(ladder, k, {}, &Rung::k);
-  if (above == ladder.end()) return of(ladder.back());
-  auto mixed = of(*above);
-  if (above->k == k || above == ladder.begin()) return mixed;
-  const Rung& below = above[-1];
-  const auto log_ratio = [&](size_t to) {
-    return std::log(static_cast<float>(to) / static_cast<float>(below.k));
-  };
-  const float weight = log_ratio(k) / log_ratio(above->k);
-  const auto lower = of(below);
-  for (size_t i = 0; i < mixed.size(); ++i) mixed[i] = weight * mixed[i] + (1 - weight) * lower[i];
-  return mixed;
-}
 
 // The number of lists that holds nearly all true answers. Deeper decisions hardly ever happen.
 size_t useful_depth(std::span<const Survey> surveys, size_t k) {
@@ -67,22 +51,16 @@ Weights fit(std::span<const Survey> surveys, size_t k, const Caps& caps) {
 
 void summarise(std::span<const Trace> traces, Rung& rung) {
   constexpr double kLeastSpread = 0.02;  // Keeps a constant feature from raising alarms.
-  std::array<double, Signature().size()> sum{};
-  auto squares = sum;
+  std::array<Mean, Signature().size()> means;
   for (const Trace& trace : traces) {
     rung.outcomes.add(trace.needs);
-    for (size_t i = 0; i < sum.size(); ++i) {
-      sum[i] += trace.signature[i];
-      squares[i] += trace.signature[i] * trace.signature[i];
-    }
+    for (size_t i = 0; i < means.size(); ++i) means[i].add(trace.signature[i]);
   }
   rung.outcomes.needs.shrink_to_fit();
-  const auto n = static_cast<double>(traces.size());
-  for (size_t i = 0; i < sum.size(); ++i) {
-    const double mean = sum[i] / n;
+  for (size_t i = 0; i < means.size(); ++i) {
+    const auto [mean, error] = means[i].estimate();
     rung.mean[i] = static_cast<float>(mean);
-    rung.spread[i] =
-        static_cast<float>(std::fmax(std::sqrt(squares[i] / n - mean * mean), kLeastSpread));
+    rung.spread[i] = static_cast<float>(std::max(error * std::sqrt(traces.size()), kLeastSpread));
   }
 }
 

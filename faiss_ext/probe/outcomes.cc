@@ -28,25 +28,6 @@ Setting unpack(int level, int epsilon) {
           kLeastEpsilon + kEpsilonStep * static_cast<float>(epsilon)};
 }
 
-class Mean {
- public:
-  void add(double x) {
-    ++n_;
-    sum_ += x;
-    squares_ += x * x;
-  }
-
-  Estimate estimate() const {
-    const double mean = sum_ / std::max(n_, 1.0);
-    return {mean, std::sqrt(std::max(0.0, squares_ - sum_ * mean)) / std::max(n_, 1.0)};
-  }
-
- private:
-  double n_ = 0;
-  double sum_ = 0;
-  double squares_ = 0;
-};
-
 // Calls visit(found, count) for each of the last `queries`.
 template <class Visit>
 void for_each_query(const Outcomes& outcomes, Need setting, size_t queries, Visit visit) {

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "faiss_ext/probe/mean.h"
+
 namespace faiss_aps::probe {
 
 /// An epsilon at which an estimate misleads too seldom to measure.
@@ -28,12 +30,6 @@ struct Goal {
 /// 11 bits of level, then 5 bits of epsilon.
 using Need = uint16_t;
 Need pack_need(Setting setting);
-
-/// The mean of a sample, and its standard error.
-struct Estimate {
-  double mean = 0;
-  double error = 0;
-};
 
 /// The needs of many queries, oldest first.
 struct Outcomes {

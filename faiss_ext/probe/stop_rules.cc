@@ -33,10 +33,14 @@ bool YieldRule::choose(Scanner& scanner, const Results& results, const Frontier&
   return ranker_.choose(plan_.setting.level, frontier, stage);
 }
 
+float YieldRule::yield_left(const Frontier& frontier, size_t all_lists) const {
+  const auto unread =
+      static_cast<float>(all_lists - frontier.lists) / static_cast<float>(all_lists);
+  return plan_.estimate_loss + (signature_ ? ranker_.remaining(frontier, all_lists) : unread);
+}
+
 float YieldRule::estimated_recall(const Frontier& frontier, size_t all_lists) const {
-  const auto scanned = static_cast<float>(frontier.lists) / static_cast<float>(all_lists);
-  return (1 - plan_.estimate_loss) *
-         (signature_ ? 1 - ranker_.remaining(frontier, all_lists) : scanned);
+  return std::max(0.0F, 1 - plan_.yield_scale * yield_left(frontier, all_lists));
 }
 
 bool QuakeRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,

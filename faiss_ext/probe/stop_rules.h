@@ -25,6 +25,9 @@ class YieldRule final : public StopRule {
   const std::optional<Signature>& signature() const { return signature_; }
   Kind kind() const { return kind_; }
   const Plan& plan() const { return plan_; }
+
+  /// The share of the true answers that the model, uncorrected, expects the search to have missed.
+  float yield_left(const Frontier& frontier, size_t all_lists) const;
   float estimated_recall(const Frontier& frontier, size_t all_lists) const;
 
  private:

@@ -8,10 +8,7 @@
 namespace faiss_aps::probe {
 namespace {
 
-// A survey goes this many times as far as the last list that gave it a neighbour, and then some.
-constexpr size_t kReach = 4;
-constexpr size_t kExtraLists = 32;
-// With fewer neighbours than this, that last list would be a poor guide.
+// With fewer neighbours than this, the last list that gave one is a poor guide to how far to go.
 constexpr size_t kLeastDepth = 32;
 
 // Plays a survey back, and notes the setting that each true answer needs.
@@ -135,7 +132,7 @@ Wanted survey_depth(Wanted wanted) { return {std::max(kLeastDepth, wanted.k), wa
 bool SurveyRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                         Stage& stage) {
   const size_t last = std::ranges::max(results.held(), {}, &Neighbour::rank).rank;
-  const size_t horizon = std::max(kReach * last + kExtraLists, frontier.lists);
+  const size_t horizon = std::max(reach_ * last + extra_lists_, frontier.lists);
   next_in_order(scanner, frontier, std::min(frontier.next_stage_size(), horizon - frontier.lists),
                 stage);
   return true;
@@ -143,8 +140,7 @@ bool SurveyRule::choose(Scanner& scanner, const Results& results, const Frontier
 
 void Survey::finish(Scanner& scanner, Results& results, const Frontier& frontier) {
   setup = scanner.setup();
-  const auto near =
-      scanner.nearest(2 * frontier.lists);  // A search weighs more lists than it scans.
+  const auto near = scanner.nearest(frontier.lists);
   cells.assign(near.begin(), near.end());
   results.sort();
   truth.assign(results.held().begin(), results.held().end());

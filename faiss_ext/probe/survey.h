@@ -44,9 +44,17 @@ Wanted survey_depth(Wanted wanted);
 /// Scans in routing order until the lists have long stopped giving.
 class SurveyRule final : public StopRule {
  public:
+  /// Queries unlike the stored vectors can have answers much farther down the routing order.
+  explicit SurveyRule(bool unlike) : reach_(unlike ? 16 : 8), extra_lists_(unlike ? 512 : 64) {}
+
   float epsilon() const override { return kSureEpsilon; }
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
               Stage& stage) override;
+
+ private:
+  // It goes this many times as far as the last list that gave it a neighbour, and then some.
+  size_t reach_;
+  size_t extra_lists_;
 };
 
 /// What one replay shows.

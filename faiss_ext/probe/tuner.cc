@@ -152,9 +152,12 @@ Plan Tuner::plan_for(Stream& stream, Kind kind, Goal goal) {
   constexpr size_t kMostPlans = 256;
   if (stream.plans.size() == kMostPlans) stream.plans.clear();
   const Setting setting = choose_setting(stream, kind, goal);
+  const bool corrects = !stream.trusting && stream.yield_left > 0;
   return stream.plans[key] = {{calibration_.weights(kind.resembles), stream.dimension_scale},
                               setting,
-                              calibration_.estimate_loss(kind.resembles, setting.epsilon)};
+                              calibration_.estimate_loss(kind.resembles, setting.epsilon),
+                              corrects ? static_cast<float>(stream.missed / stream.yield_left) : 1,
+                              stream.trusting};
 }
 
 Plan Tuner::plan(Kind kind, Goal goal) {
@@ -218,6 +221,9 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
   const bool first = stream.outcomes.size() == 0;
   double log_ratio = 0;
   for (const Audit& audit : stream.pending) {
+    constexpr double kFade = 0.997;
+    stream.missed = kFade * stream.missed + audit.missed;
+    stream.yield_left = kFade * stream.yield_left + audit.yield_left;
     stream.outcomes.add(audit.trace.needs);
     if (audit.trace.dimension > 0)
       log_ratio += std::log(audit.true_dimension / audit.trace.dimension) / kGroup;

@@ -41,6 +41,9 @@ struct Plan {
   YieldModel model;
   Setting setting{};
   float estimate_loss = 0;
+  float yield_scale = 1;  ///< corrects the model's account of what is left
+
+  bool trusting = false;  ///< whether the queries are like the calibration's
 };
 
 /// What one audit learned.
@@ -48,6 +51,8 @@ struct Audit {
   Trace trace;
   float true_dimension = 0;  ///< from the true neighbours
   double work = 0;
+  float missed = 0;      ///< of the true answers
+  float yield_left = 0;  ///< what the model expected to be missed
 };
 
 /// What a stream has learned. This is saved with the index; it holds no query.
@@ -59,6 +64,8 @@ struct Learned {
   size_t queries = 0;  ///< since the stream last began again
   size_t audits = 0;
   double audit_work = 0;  ///< of a typical audit
+  double missed = 0;      ///< this and the next are fading sums over the audits
+  double yield_left = 0;
 };
 
 /// All calls but reset() may run concurrently.

@@ -152,7 +152,7 @@ float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {
     const float yield = 1 / (1 + std::exp(-scores_[rank] - fixed_[rank].log_cost));
     sum += rank < far_half ? yield : 2 * yield;
   }
-  return std::min(sum, 1.0F);
+  return sum;
 }
 
 }  // namespace faiss_aps::probe

@@ -140,6 +140,21 @@ size_t find_close(const float* distances, size_t padded, float margin, float flo
   return n;
 }
 
+size_t find_below(const float* distances, std::span<const float> limits, float slack,
+                  uint32_t* below) {
+  const Floats df;
+  const hn::RebindToUnsigned<Floats> du;
+  size_t n = 0;
+  for (size_t i = 0; i < limits.size();
+       i += hn::Lanes(df)) {  // The padding's distances are infinite.
+    const auto limit = hn::Add(hn::LoadN(df, &limits[i], limits.size() - i), hn::Set(df, slack));
+    n += hn::CompressStore(hn::Iota(du, i),
+                           hn::RebindMask(du, hn::Lt(hn::LoadU(df, distances + i), limit)), du,
+                           below + n);
+  }
+  return n;
+}
+
 }  // namespace faiss_aps::scan::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -149,6 +164,7 @@ namespace faiss_aps::scan {
 HWY_EXPORT(quantise);
 HWY_EXPORT(estimate_all);
 HWY_EXPORT(find_close);
+HWY_EXPORT(find_below);
 
 // A centroid within this many of the largest standard errors of the nearest may be the nearest.
 constexpr float kDoubt = 5;
@@ -236,6 +252,13 @@ void Router::assign(size_t n, const float* x, int64_t* nearest, float* distances
       }
     }
   }
+}
+
+std::span<const uint32_t> Router::below(size_t i, std::span<const float> limits, float slack,
+                                        Scratch& scratch) const {
+  return std::span(scratch.close)
+      .first(HWY_DYNAMIC_DISPATCH(find_below)(&scratch.distances[i * table_.padded], limits, slack,
+                                              scratch.close.data()));
 }
 
 size_t Router::bytes() const {

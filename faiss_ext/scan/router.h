@@ -35,6 +35,14 @@ class Router {
   /// The nearest centroid of each of n vectors, confirmed in floats, and its distance.
   void assign(size_t n, const float* x, int64_t* nearest, float* distances, Scratch& scratch) const;
 
+  /// Estimates the distances of n <= kBatch queries, into the scratch, and each query's standard
+  /// error. Only this and below() work once the centroids' floats are gone.
+  void estimate(size_t n, const float* x, Scratch& scratch, float* errors) const;
+
+  /// The centroids c whose estimate for query i of that batch is below limits[c] + slack.
+  std::span<const uint32_t> below(size_t i, std::span<const float> limits, float slack,
+                                  Scratch& scratch) const;
+
   const std::vector<float>& mean() const { return mean_; }
   size_t bytes() const;
 
@@ -47,9 +55,6 @@ class Router {
   };
 
  private:
-  // Estimates the distances of n <= kBatch queries, and the standard error for each query.
-  void estimate(size_t n, const float* x, Scratch& scratch, float* errors) const;
-
   const float* centroids_;
   size_t count_;
   size_t d_;

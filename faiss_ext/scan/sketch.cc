@@ -11,6 +11,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "faiss_ext/scan/shortlist-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace faiss_aps::scan::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -133,16 +135,13 @@ void scan_blocks(const Sketch& sketch, size_t limit, const uint8_t* tables, KeyF
   const hn::Repartition<uint16_t, Bytes> d16;
   const Floats df;
   const hn::RebindToSigned<Floats> di;
-  const hn::RebindToUnsigned<Floats> d32;
+
   const hn::Rebind<uint16_t, Floats> dsum;
   const hn::Rebind<hwy::bfloat16_t, Floats> dbf;
   const size_t rows = sketch.rows();
   const size_t size = sketch.size();
   const uint8_t* block = sketch.data();
-  float* lowers = out.lower.data();
-  float* errors = out.error.data();
-  uint32_t* offsets = out.offset.data();
-  size_t n = out.size;
+  Appender<Floats> appender(out, bound);
   for (size_t first = 0; first < limit; first += Sketch::kBlock) {
     const size_t count = std::min(Sketch::kBlock, limit - first);
     const size_t stride = hwy::RoundUpTo(std::min(Sketch::kBlock, size - first), Sketch::kStep);
@@ -170,16 +169,10 @@ void scan_blocks(const Sketch& sketch, size_t limit, const uint8_t* tables, KeyF
                                     hn::Set(df, form.base));
       const auto lower =
           hn::MulAdd(f, hn::MulAdd(m, hn::Set(df, slope), hn::Set(df, intercept)), known);
-      auto keep = hn::Lt(lower, hn::Set(df, bound));
-      if (HWY_LIKELY(hn::AllFalse(df, keep))) continue;
-      keep = hn::And(keep, hn::FirstN(df, count - i));
-      hn::CompressStore(lower, keep, df, lowers + n);
-      hn::CompressStore(hn::Mul(f, hn::Set(df, unit_error)), keep, df, errors + n);
-      n += hn::CompressStore(hn::Iota(d32, first + i), hn::RebindMask(d32, keep), d32, offsets + n);
+      appender.offer(lower, hn::Mul(f, hn::Set(df, unit_error)), first + i, count - i);
     }
     block += stride * (rows + Sketch::kFactorBytes);
   }
-  out.size = n;
 }
 
 }  // namespace faiss_aps::scan::HWY_NAMESPACE

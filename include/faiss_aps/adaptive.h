@@ -6,8 +6,10 @@
 
 #include <faiss/IndexIVF.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "faiss_aps/geometry.h"
 #include "faiss_aps/statistics.h"
@@ -21,6 +23,13 @@ inline constexpr float kDefaultRecallTarget = 0.95F;
 
 /// The target of an index with lossy codes until one is named: 0.95 of its ceiling.
 inline constexpr float kAutomaticTarget = -1;
+
+/// How originals are kept. The value is the bytes of one number.
+enum class Precision : uint8_t { fp32 = 4, fp16 = 2, sq8 = 1 };
+
+/// Writes the d floats that were added under `id`. It is called from many threads, by searches and
+/// by writes, and must know an id by the time that add() is called with it.
+using OriginalsCallback = std::function<void(idx_t id, float* vector)>;
 
 /// Per-call settings. What is unset is the index's. An `nprobe` above 1 is a floor.
 struct SearchParametersAPS : faiss::SearchParametersIVF {
@@ -55,6 +64,17 @@ class Adaptive {
   /// Rebuilds what we derive from lists and centroids, and calibrates on stored vectors. Only
   /// needed after writing to their memory directly.
   void resync();
+
+  /// For lossy codes: keeps a copy of each vector added, and re-ranks with it. The index must be
+  /// empty. From then on, adding an id that is in use is an error.
+  void keep_originals(Precision precision = Precision::fp32);
+
+  /// Moves the kept originals to a nameless file in `folder`, so that they need not fit in memory.
+  /// A saved index still holds them.
+  void map_originals(const std::string& folder);
+
+  /// For lossy codes: re-ranks with vectors from the host. Call it again after loading.
+  void supply_originals(OriginalsCallback callback);
 
   ProbeOptions probe_options() const;
 

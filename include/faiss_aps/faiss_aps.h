@@ -14,11 +14,13 @@
 #include "faiss_aps/adaptive.h"
 #include "faiss_aps/geometry.h"
 #include "faiss_aps/index_ivf_flat_aps.h"
+#include "faiss_aps/index_ivf_pq_aps.h"
 #include "faiss_aps/statistics.h"
 
 namespace faiss_aps {
 
-/// FAISS's factory, with the token "APS" or, for example, "APS0.9": "IVF4096,APS".
+/// FAISS's factory, with the token "APS" or, for example, "APS0.9": "IVF4096,APS" or
+/// "IVF4096,PQ32,APS". After it, "Rerank", "Rerank(SQfp16)" or "Rerank(SQ8)" keeps the originals.
 faiss::Index* index_factory(int d, const char* description,
                             faiss::MetricType metric = faiss::METRIC_L2);
 

@@ -1,0 +1,163 @@
+// A code stands for a + m + y: its list's anchor (zero without residuals), the codebook's mean m,
+// and centred codewords y. With p = q - m and any fixed origin o,
+//   L2:             |p - a - y|^2 = |p - a|^2 + (|y|^2 + 2 <a - o, y>) - 2 <p - o, y>
+//   inner product:  <q, a + m + y> = <q, a> + <q, m> + <q, y>
+// The bracket is kept for each vector, so one table serves all the lists of a query.
+#include "faiss_ext/pq_codec.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "faiss_ext/error.h"
+#include "faiss_ext/scan/code_scan.h"
+#include "faiss_ext/scan/distance.h"
+
+namespace faiss_aps {
+namespace {
+
+class PqCodec final : public LossyCodec {
+ public:
+  explicit PqCodec(const faiss::IndexIVFPQ& index) : LossyCodec(index), pq_(index.pq) {}
+
+  void start(const Centroids& centroids) override {
+    centroids_ = &centroids;
+    codebook_.emplace(pq_.centroids.data(), pq_.d, pq_.M, pq_.nbits);
+    zeros_.assign(pq_.d, 0);
+    origin_ = ivf().by_residual ? centroids.router().mean() : zeros_;
+    terms_.assign(centroids.size(), {});
+  }
+
+  void resize(size_t list, size_t size) override {
+    if (centroids_->by_direction()) return;
+    std::vector<float>& terms = terms_[list];
+    if (size > terms.capacity()) terms.reserve(std::max(size, terms.size() + terms.size() / 8));
+    terms.resize(size);
+  }
+
+  void copy(size_t list, size_t from, size_t to) override {
+    if (!centroids_->by_direction()) terms_[list][to] = terms_[list][from];
+  }
+
+  void describe(const ListView& view, size_t first) override {
+    if (centroids_->by_direction()) return;
+    const size_t d = pq_.d;
+    std::vector<float> shift(d);
+    std::transform(anchor(view.list), anchor(view.list) + d, origin_.begin(), shift.begin(),
+                   std::minus());
+    std::vector<float> y(d);
+    for (size_t i = first; i < view.size; ++i) {
+      pq_.decode(view.code(i), y.data());
+      std::ranges::transform(y, codebook_->mean, y.begin(), std::minus());
+      terms_[view.list][i] =
+          scan::dot(y.data(), y.data(), d) + 2 * scan::dot(shift.data(), y.data(), d);
+    }
+  }
+
+  const float* decode(const ListView& view, size_t offset, float* buffer) const override {
+    pq_.decode(view.code(offset), buffer);
+    std::transform(buffer, buffer + pq_.d, anchor(view.list), buffer, std::plus());
+    return buffer;
+  }
+
+  void check_same_codes(const faiss::IndexIVF& other) const override {
+    if (other.by_residual != ivf().by_residual ||
+        dynamic_cast<const faiss::IndexIVFPQ&>(other).pq.centroids != pq_.centroids) {
+      fail("cannot merge: the codebooks differ. Add the other index's vectors instead");
+    }
+  }
+
+  // Rounding cannot add more than half a step for each part.
+  float certain_epsilon() const override { return std::sqrt(3 * static_cast<float>(pq_.M)); }
+
+  std::unique_ptr<ListReader> reader() const override { return std::make_unique<Reader>(*this); }
+
+  void count_bytes(MemoryUse& bytes) const override {
+    for (const std::vector<float>& terms : terms_)
+      bytes.sketch += sizeof(std::vector<float>) + sizeof(float) * terms.capacity();
+    bytes.routing += sizeof(uint16_t) * codebook_->values.size();
+    const size_t table = dynamic_cast<const faiss::IndexIVFPQ&>(ivf()).precomputed_table.size();
+    bytes.quantizers += sizeof(float) * (pq_.centroids.size() + table);
+  }
+
+ private:
+  class Reader final : public ListReader {
+   public:
+    explicit Reader(const PqCodec& codec)
+        : codec_(codec),
+          by_direction_(codec.centroids_->by_direction()),
+          tables_(*codec.codebook_),
+          shifted_(codec.pq_.d),
+          buffer_(codec.pq_.d) {}
+
+    void set_query(const float* query) override {
+      query_ = query;
+      const std::vector<float>& mean = codec_.codebook_->mean;
+      if (by_direction_) {
+        tables_.set(query, codec_.zeros_.data(), -1);
+        mean_key_ = key_of(mean.data());
+      } else {
+        std::transform(query, query + mean.size(), mean.begin(), shifted_.begin(), std::minus());
+        tables_.set(shifted_.data(), codec_.origin_.data(), -2);
+      }
+    }
+
+    void prefetch_list(const ListView& view) const override {
+      scan::prefetch(view.codes, kListHead);
+      if (!by_direction_) scan::prefetch(codec_.terms_[view.list].data(), kListHead / 4);
+    }
+
+    void shortlist(const ListView& view, float epsilon, float bound,
+                   scan::Shortlist& out) override {
+      const float* anchor = codec_.anchor(view.list);
+      const float base = by_direction_
+                             ? key_of(anchor) + mean_key_
+                             : scan::squared_distance(shifted_.data(), anchor, shifted_.size());
+      // The terms are large beside their sum, so single precision adds an error of its own.
+      constexpr float kFloatError = 1e-6F;
+      const float error = tables_.rounding_error() + kFloatError * std::abs(base);
+      const float* terms = by_direction_ ? nullptr : codec_.terms_[view.list].data();
+      tables_.scan(view.codes, view.size, terms, base, epsilon * error, error, bound, out);
+    }
+
+    void prefetch(const ListView& /*view*/, size_t /*offset*/) const override {}
+
+    float key(const ListView& view, size_t offset) override {
+      return key_of(codec_.decode(view, offset, buffer_.data()));
+    }
+
+   private:
+    float key_of(const float* x) const {
+      return key_between(query_, x, buffer_.size(), by_direction_);
+    }
+
+    const PqCodec& codec_;
+    bool by_direction_;
+    scan::CodeQuery tables_;
+    const float* query_ = nullptr;
+    float mean_key_ = 0;
+    std::vector<float> shifted_;
+    std::vector<float> buffer_;
+  };
+
+  const float* anchor(size_t list) const {
+    return ivf().by_residual ? centroids_->anchor(list) : zeros_.data();
+  }
+
+  const faiss::ProductQuantizer& pq_;
+  const Centroids* centroids_ = nullptr;
+  std::optional<scan::Codebook> codebook_;
+  std::vector<float> zeros_;
+  std::vector<float> origin_;
+  std::vector<std::vector<float>> terms_;
+};
+
+}  // namespace
+
+std::unique_ptr<Codec> make_pq_codec(const faiss::IndexIVFPQ& index) {
+  return std::make_unique<PqCodec>(index);
+}
+
+}  // namespace faiss_aps

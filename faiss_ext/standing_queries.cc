@@ -1,0 +1,232 @@
+#include "faiss_ext/standing_queries.h"
+
+#include <absl/crc/crc32c.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "faiss_ext/codec.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/filter.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/probe/results.h"
+#include "faiss_ext/sampling.h"
+#include "faiss_ext/scan/narrow_floats.h"
+
+namespace faiss_aps {
+namespace {
+
+using faiss::idx_t;
+
+// A thousand put the ceiling at k = 10 within 0.012, nineteen times in twenty.
+constexpr size_t kQueries = 1000;
+constexpr size_t kLeastQueries = 50;
+constexpr size_t kLeastSample = 500;
+// Each keeps more neighbours than it is asked for, as some will be removed. A few serve large k.
+constexpr size_t kDepth = 32;
+constexpr size_t kDeepQueries = 120;
+constexpr size_t kDeepDepth = 160;
+
+uint32_t checksum(const float* x, size_t d) {
+  return static_cast<uint32_t>(
+      absl::ComputeCrc32c({reinterpret_cast<const char*>(x), sizeof(float) * d}));
+}
+
+void insert(StandingQuery& query, float key, idx_t id) {
+  if (!(key < query.horizon)) return;
+  const ptrdiff_t at = std::ranges::upper_bound(query.keys, key) - query.keys.begin();
+  query.keys.insert(query.keys.begin() + at, key);
+  query.ids.insert(query.ids.begin() + at, id);
+  if (query.keys.size() <= query.depth) return;
+  query.horizon = query.keys.back();
+  query.keys.pop_back();
+  query.ids.pop_back();
+}
+
+}  // namespace
+
+size_t StandingQuery::hits(size_t k, std::span<const idx_t> found) const {
+  const auto right =
+      std::span(ids).first(std::ranges::upper_bound(keys, keys[k - 1]) - keys.begin());
+  return std::ranges::count_if(found.first(std::min(k, found.size())), [&](idx_t id) {
+    return std::ranges::find(right, id) != right.end();
+  });
+}
+
+StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
+    : d_(d), by_direction_(by_direction), state_(std::move(state)) {
+  for (StandingQuery& query : state_.queries) {
+    if (state_.centre.size() != d || query.vector.size() != scan::narrowed_bytes(d, 1) ||
+        query.keys.size() != query.ids.size() || !std::ranges::is_sorted(query.keys)) {
+      fail("the saved standing queries are damaged");
+    }
+  }
+  build_router();
+}
+
+StandingQueries::State StandingQueries::saved() const {
+  State kept = state_;
+  std::erase_if(kept.queries, [](const StandingQuery& query) { return query.source_removed; });
+  return kept;
+}
+
+bool StandingQueries::speak_for(size_t vectors) const {
+  constexpr size_t kOneIn = 100;
+  return state_.queries.size() >= kLeastQueries && state_.seen + vectors / kOneIn >= vectors;
+}
+
+void StandingQueries::get(size_t i, float* out) const {
+  scan::widen_vector(state_.queries[i].vector.data(), state_.centre.data(), d_, 1, out);
+}
+
+void StandingQueries::build_router() {
+  const size_t count = state_.queries.size();
+  router_.reset();
+  if (count == 0) return;
+  std::vector<float> rows(count * d_);
+  lengths2_.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    get(i, &rows[i * d_]);
+    lengths2_[i] = scan::dot(&rows[i * d_], &rows[i * d_], d_);
+  }
+  router_.emplace(rows.data(), count, d_);  // Only its estimates are used, which need no floats.
+}
+
+void StandingQueries::seed(size_t n, const float* x) {
+  const std::vector<size_t> rows = draw_distinct(n, kQueries);
+  State fresh{.centre = std::vector<float>(d_)};
+  for (const size_t row : rows) {
+    for (size_t j = 0; j < d_; ++j)
+      fresh.centre[j] += x[row * d_ + j] / static_cast<float>(rows.size());
+  }
+  for (const size_t row : rows) {
+    const size_t depth = fresh.queries.size() < kDeepQueries ? kDeepDepth : kDepth;
+    StandingQuery& query = fresh.queries.emplace_back(
+        StandingQuery{.vector = std::vector<uint8_t>(scan::narrowed_bytes(d_, 1)),
+                      .source_checksum = checksum(x + row * d_, d_),
+                      .depth = depth,
+                      .horizon = probe::kInfinity});
+    scan::narrow_vector(x + row * d_, fresh.centre.data(), d_, 1, query.vector.data());
+    query.keys.reserve(depth + 1);
+    query.ids.reserve(depth + 1);
+  }
+  state_ = std::move(fresh);
+  build_router();
+}
+
+void StandingQueries::add(size_t n, const float* x, const idx_t* ids, size_t before) {
+  if (before == 0 && n >= (state_.queries.size() < kLeastSample ? kLeastSample : 2 * kQueries)) {
+    seed(n, x);  // What is added speaks for the data better than what it was trained on.
+  } else if (state_.queries.size() < kLeastSample && before == early_ids_.size()) {
+    early_.insert(early_.end(), x, x + n * d_);
+    early_ids_.insert(early_ids_.end(), ids, ids + n);
+    if (early_ids_.size() < kLeastSample) return;
+    seed(early_ids_.size(), early_.data());
+    const std::vector<idx_t> all_ids = std::exchange(early_ids_, {});
+    meet(all_ids.size(), std::exchange(early_, {}).data(), all_ids.data());
+    return;
+  }
+  meet(n, x, ids);
+}
+
+// The rows in [first, end) that are within a query's horizon.
+std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t end,
+                                                            const float* x,
+                                                            std::span<const float> limits) const {
+  constexpr float kDoubt = 4;  // standard errors
+  std::vector<Offer> found;
+  scan::Router::Scratch scratch;
+  std::vector<float> query(d_);
+  for (size_t row = first; row < end; row += scan::Router::kBatch) {
+    const size_t batch = std::min(scan::Router::kBatch, end - row);
+    std::array<float, scan::Router::kBatch> errors{};
+    router_->estimate(batch, x + row * d_, scratch, errors.data());
+    for (size_t i = 0; i < batch; ++i) {
+      const float* vector = x + (row + i) * d_;
+      const float slack = kDoubt * errors[i] + (by_direction_ ? scan::dot(vector, vector, d_) : 0);
+      for (const uint32_t q : router_->below(i, limits, slack, scratch)) {
+        get(q, query.data());
+        const float key = key_between(query.data(), vector, d_, by_direction_);
+        found.push_back({q, row + i, key});
+      }
+    }
+  }
+  return found;
+}
+
+void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
+  constexpr size_t kPiece = 32;
+  constexpr size_t kLargestBlock = 8192;
+  std::vector<float> limits(state_.queries.size());
+  // Blocks start small, because the horizons close in fast at first.
+  for (size_t first = 0, block = 0; router_ && first < n; first += block) {
+    block = std::min(n - first, std::clamp(state_.seen + first, 2 * kPiece, kLargestBlock));
+    for (size_t q = 0; q < limits.size(); ++q) {
+      // As a squared distance, less the length of the vector: -2 <q, x> = |q - x|^2 - |q|^2 -
+      // |x|^2.
+      const float horizon = state_.queries[q].horizon;
+      limits[q] = by_direction_ ? 2 * horizon + lengths2_[q] : horizon;
+    }
+    std::vector<std::vector<Offer>> pieces((block + kPiece - 1) / kPiece);
+    probe::parallel_pieces(block, kPiece, [&](size_t from, size_t to) {
+      pieces[from / kPiece] = offers(first + from, first + to, x, limits);
+    });
+    for (const std::vector<Offer>& piece : pieces) {
+      for (const auto [q, row, key] : piece) {
+        StandingQuery& query = state_.queries[q];
+        if (!query.source && query.source_checksum == checksum(x + row * d_, d_)) {
+          query.source = ids[row];
+          query.source_removed = false;
+        } else {
+          insert(query, key, ids[row]);
+        }
+      }
+    }
+  }
+  state_.seen += n;
+}
+
+void StandingQueries::remove(std::span<const idx_t> ids) {
+  if (ids.empty()) return;
+  state_.seen -= std::min(state_.seen, ids.size());
+  const faiss::IDSelectorBatch gone(ids.size(), ids.data());
+  const Filter filter(gone);
+  std::vector<uint32_t> places;
+  for (StandingQuery& query : state_.queries) {
+    if (query.source && gone.is_member(*query.source)) {
+      query.source.reset();
+      query.source_removed = true;
+    }
+    places.resize(query.ids.size() + Filter::kOverhang);
+    for (size_t i = filter.select(query.ids, places.data()); i-- > 0;) {
+      query.keys.erase(query.keys.begin() + places[i]);
+      query.ids.erase(query.ids.begin() + places[i]);
+    }
+  }
+  for (size_t i = early_ids_.size(); i-- > 0;) {
+    if (!gone.is_member(early_ids_[i])) continue;
+    early_ids_.erase(early_ids_.begin() + static_cast<ptrdiff_t>(i));
+    early_.erase(early_.begin() + static_cast<ptrdiff_t>(i * d_),
+                 early_.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
+  }
+}
+
+void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
+  for (StandingQuery& query : state_.queries) {
+    if (query.source) query.source = renamed(*query.source);
+    std::ranges::transform(query.ids, query.ids.begin(), renamed);
+  }
+  std::ranges::transform(early_ids_, early_ids_.begin(), renamed);
+}
+
+size_t StandingQueries::bytes() const {
+  size_t sum = router_ ? router_->bytes() : 0;
+  for (const StandingQuery& query : state_.queries) {
+    sum += sizeof(query) + query.vector.size() +
+           (sizeof(float) + sizeof(idx_t)) * query.ids.capacity();
+  }
+  return sum + sizeof(float) * early_.capacity();
+}
+
+}  // namespace faiss_aps
