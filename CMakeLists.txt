@@ -40,7 +40,7 @@ target_link_libraries(faiss_aps_internal INTERFACE
 target_compile_definitions(faiss_aps_internal INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS faiss_ext/*.cc)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS api/*.cc faiss_ext/*.cc maintenance/*.cc)
 add_library(faiss_aps SHARED ${library_sources})
 add_library(faiss_aps::faiss_aps ALIAS faiss_aps)
 target_compile_features(faiss_aps PUBLIC cxx_std_20)

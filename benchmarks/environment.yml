@@ -7,6 +7,7 @@ dependencies:
   - pip
   - pip:
       - faiss-cpu
+      - hnswlib
       - huggingface_hub
       - matplotlib
       - numpy

@@ -187,6 +187,13 @@ def least(most: int, enough: Callable[[int], bool], start: int = 1) -> int:
     return high
 
 
+def answer_ranks(index: Any, truth: Truth, k: int) -> Labels:
+    """Return the place of each true answer's list, in the order in which its query probes."""
+    homes = index.quantizer.assign(truth.base[truth.labels[:, :k].ravel()], 1).reshape(-1, k)
+    places = np.argsort(index.quantizer.assign(truth.queries, index.nlist), axis=1)
+    return np.take_along_axis(places, homes, axis=1)
+
+
 def tune_nprobe(
     index: Any, queries: Matrix, truth: Truth, k: int, recall: float, selector: Any = None
 ) -> tuple[Any, float]:
@@ -207,12 +214,14 @@ def tune_nprobe(
     return faiss.SearchParametersIVF(nprobe=nprobe, sel=selector), float(1 - spare / nprobe)
 
 
-def interleave(runs: Sequence[Callable[[], Result]], rounds: int = 3) -> list[float]:
+def interleave(
+    runs: Sequence[Callable[[], Result]], rounds: int = 3, pause: float = 0.25
+) -> list[float]:
     """Run each in turn, several times over, and return the median seconds of each."""
     seconds: list[list[float]] = [[] for _ in runs]
     for _ in range(rounds):
         for own, run in zip(seconds, runs, strict=True):
-            time.sleep(0.25)  # The other process's idle OpenMP threads spin for 0.2 s.
+            time.sleep(pause)  # The other process's idle OpenMP threads spin for 0.2 s.
             own.append(run().seconds)
     return [float(np.median(own)) for own in seconds]
 

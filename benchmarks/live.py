@@ -26,7 +26,7 @@ K = 10
 SETTLED = 1000  # Recall is counted from this query of a new kind on.
 
 
-def unlike() -> None:
+def unlike(names: list[str]) -> None:
     header(
         f"Recall from query {SETTLED} on (and before it), for queries unlike the stored vectors",
         "Queries",
@@ -37,8 +37,8 @@ def unlike() -> None:
         "After switching back",
         "Audits",
     )
-    for usual_name, odd_name in (("words", "phrases"), ("text", "headwords")):
-        usual = Case(usual_name)
+    for odd_name in names or ["phrases", "headwords"]:
+        usual = Case(ensure(odd_name).folder)
         odd = Truth(usual.base, ensure(odd_name).load()[1], usual.metric)
         with Ours() as ours:
             ours.build(usual)
@@ -69,7 +69,7 @@ def tenfold(base: Matrix) -> Matrix:
     )
 
 
-def audit_cost() -> None:
+def audit_cost(names: list[str]) -> None:
     header(
         "The cost of audits in a steady state, at target 0.9",
         "Set",
@@ -78,7 +78,7 @@ def audit_cost() -> None:
         "Time in audits",
         "p99",
     )
-    for name in [*MAIN_SETS, "sift × 10"]:
+    for name in names or [*MAIN_SETS, "sift × 10"]:
         data = ensure(name.split()[0])
         base, queries = data.load()
         nlist = data.nlist
@@ -116,7 +116,7 @@ def masks(case: Case) -> dict[str, Mask]:
     return made | {"region": distances < np.quantile(distances, 0.05)}
 
 
-def filters() -> None:
+def filters(names: list[str]) -> None:
     header(
         "Filters as bitmaps, at target 0.9: recall, and speed as a multiple of the wheel's",
         "Set",
@@ -129,7 +129,7 @@ def filters() -> None:
         "Batch (µs)",
         "ratio",
     )
-    for name in MAIN_SETS:
+    for name in names or MAIN_SETS:
         case = Case(name)
         with Ours() as ours:
             ours.build(case, "APS0.9")
@@ -164,14 +164,14 @@ def filters() -> None:
                 row(name, label, f"{first:.3f}", f"{recall:.3f}", params.nprobe, *cells)
 
 
-def confidence() -> None:
+def confidence(names: list[str]) -> None:
     goals = [(10, 0.9), (10, 0.95), (100, 0.9), (100, 0.99)]
     header(
         "The share of queries that reach the target, at confidence 0.9",
         "Set",
         *(f"k = {k}, {t}" for k, t in goals),
     )
-    for name in [*MAIN_SETS, "phrases", "headwords"]:
+    for name in names or [*MAIN_SETS, "phrases", "headwords"]:
         case = Case(name)
         with Ours() as ours:
             ours.build(case)
@@ -185,13 +185,13 @@ def confidence() -> None:
             )
 
 
-def geometries() -> None:
+def geometries(names: list[str]) -> None:
     header(
         "Recall (vectors read) at k = 10 and target 0.9, by geometry and stop rule",
         "Geometry",
         "Dimension",
         "Stop rule",
-        *(names := ["fashion", "sift", "words"]),
+        *(names := names or ["fashion", "sift", "words"]),
     )
     choices = [
         ("cell", "fitted", "calibrated"),
@@ -218,7 +218,7 @@ def geometries() -> None:
         row(*choice, *own)
 
 
-PARTS: dict[str, Callable[[], None]] = {
+PARTS: dict[str, Callable[[list[str]], None]] = {
     "unlike": unlike,
     "audit-cost": audit_cost,
     "filters": filters,
@@ -229,5 +229,7 @@ PARTS: dict[str, Callable[[], None]] = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
-    for part in parser.parse_args().parts:
-        PARTS[part]()
+    parser.add_argument("--sets", nargs="+", default=[])
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        PARTS[part](arguments.sets)

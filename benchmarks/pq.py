@@ -2,7 +2,7 @@
 
 import argparse
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import faiss
@@ -13,6 +13,7 @@ from harness import (
     Case,
     Ours,
     Truth,
+    answer_ranks,
     header,
     heap_bytes,
     interleave,
@@ -51,12 +52,18 @@ def ratios(
     return cells
 
 
-def tune_refine(refine: Any, few: Truth, recall: float) -> Any:
-    """Return the fastest parameters that reach `recall`, over nprobe and k_factor."""
+@cache  # FAISS's outer parameters hold only a pointer to these.
+def inner_parameters(nprobe: int) -> Any:
+    return faiss.SearchParametersIVF(nprobe=nprobe)
+
+
+def tune_refine(refine: Any, few: Truth, recall: float) -> tuple[int, Any]:
+    """Return the nprobe and the parameters that reach `recall` fastest."""
+
     nlist = faiss.extract_index_ivf(refine.base_index).nlist
 
     def parameters(nprobe: int, factor: int) -> Any:
-        base = faiss.SearchParametersIVF(nprobe=nprobe)
+        base = inner_parameters(nprobe)
         return faiss.IndexRefineSearchParameters(k_factor=factor, base_index_params=base)
 
     def reaches(nprobe: int, factor: int) -> bool:
@@ -64,11 +71,7 @@ def tune_refine(refine: Any, few: Truth, recall: float) -> Any:
         return bool(few.recalls(found.labels).mean() >= recall)
 
     # No k_factor can do with fewer lists than hold the true answers.
-    quantizer = faiss.extract_index_ivf(refine.base_index).quantizer
-    homes = quantizer.assign(few.base[few.labels[:, :K].ravel()], 1).reshape(-1, K)
-    ranks = np.take_along_axis(
-        np.argsort(quantizer.assign(few.queries, nlist), axis=1), homes, axis=1
-    )
+    ranks = answer_ranks(faiss.extract_index_ivf(refine.base_index), few, K)
     fewest = 1 + np.quantile(ranks, min(recall, 1), method="higher")
     timed = []
     factor = 16
@@ -78,7 +81,7 @@ def tune_refine(refine: Any, few: Truth, recall: float) -> Any:
         params = parameters(nprobe, factor)
         seconds = min(stock_search(refine, few.queries, K, params).seconds for _ in range(2))
         timed.append((not reaches(nprobe, factor), seconds, nprobe, params))
-    return min(timed, key=lambda entry: entry[:3])[3]
+    return min(timed, key=lambda entry: entry[:3])[2:]
 
 
 def measure(name: str, code: str, tables: Tables) -> None:
@@ -108,7 +111,8 @@ def measure(name: str, code: str, tables: Tables) -> None:
 
         third = len(case.base) // 3
         ours.call("refill", add=case.base[: 2 * third])
-        ours.call("change", remove=[0, third], add=case.base[2 * third :])
+        ours.call("remove", ids=np.arange(third))
+        ours.call("add", add=case.base[2 * third :], ids=np.arange(2 * third, len(case.base)))
         live = Truth(case.base, case.queries, case.metric, np.arange(len(case.base)) >= third)
         tables["ceiling"].append([name, code, fresh, ceiling(ours, live)])
 
@@ -120,8 +124,7 @@ def measure(name: str, code: str, tables: Tables) -> None:
         }
         tables["ceiling"][-1] += [f"{own.mean():.3f}" for own in recalls.values()]
         for target in (0.9, 0.99):
-            params = tune_refine(refine, few, recalls[target][:FEW].mean())
-            nprobe = params.referenced_objects[0].nprobe
+            nprobe, params = tune_refine(refine, few, recalls[target][:FEW].mean())
             tables["rerank"].append(
                 [
                     name,

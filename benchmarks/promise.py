@@ -5,7 +5,7 @@ import argparse
 import faiss
 import numpy as np
 
-from harness import MAIN_SETS, Case, Ours, Values, header, row
+from harness import MAIN_SETS, Case, Ours, Values, answer_ranks, header, row
 
 TARGETS = [0.8, 0.9, 0.95, 0.99]
 
@@ -19,7 +19,7 @@ class FixedProbes:
         self.vectors = np.cumsum(np.bincount(lists, minlength=index.nlist)[order], axis=1).mean(
             axis=0
         )
-        self.ranks = np.take_along_axis(np.argsort(order, axis=1), lists[case.truth.labels], axis=1)
+        self.ranks = answer_ranks(index, case.truth, 100)
 
     def match(self, k: int, recall: float) -> tuple[float, Values]:
         """Return vectors read at this mean recall, and the recalls of the nearest nprobe."""

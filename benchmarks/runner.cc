@@ -49,7 +49,9 @@ class Runner {
     if (name == "set") return set(command);
     if (name == "search") return search(command);
     if (name == "refill") return refill(command);
-    if (name == "change") return change(command);
+    if (name == "add") return add(command);
+    if (name == "remove") return remove(command);
+    if (name == "maintenance") return maintenance(command);
     if (name == "statistics") return statistics();
     throw std::runtime_error("unknown command " + name);
   }
@@ -64,9 +66,13 @@ class Runner {
         command.at("metric") == "l2" ? faiss::METRIC_L2 : faiss::METRIC_INNER_PRODUCT;
     index_.reset(
         faiss_aps::index_factory(base.d(), command.at("index").get<std::string>().c_str(), metric));
+    if (dynamic_cast<faiss_aps::IndexMaintained*>(index_.get()) != nullptr)
+      set_maintenance(command);
     index_->train(base.n(), base[0]);
     const double trained = now();
-    index_->add(base.n(), base[0]);
+    index_->add_with_ids(base.n(), base[0], command.contains("ids") ? ids(command)[0] : nullptr);
+    if (dynamic_cast<faiss_aps::IndexMaintained*>(index_.get()) != nullptr)
+      built_seconds_ = maintained().totals().seconds;
     return {{"seconds", now() - start},
             {"train_seconds", trained - start},
             {"heap", heap_bytes() - heap}};
@@ -89,6 +95,7 @@ class Runner {
   json set(const json& command) {
     faiss_aps::Adaptive& adaptive = *faiss_aps::find_adaptive(index_.get()).at(0);
     adaptive.learning = command.value("learning", adaptive.learning);
+    if (command.contains("background")) maintained().set_background(command["background"]);
     if (command.contains("geometry")) {
       faiss_aps::ProbeOptions options{faiss_aps::find_geometry(command["geometry"])};
       if (command.value("dimension", "") == "fixed")
@@ -112,14 +119,49 @@ class Runner {
     return {{"seconds", now() - start}};
   }
 
-  // Removes the ids in a range, then adds the rows of a file under new ids.
-  json change(const json& command) {
+  static Labels ids(const json& command) { return read_matrix<int64_t>(command.at("ids")); }
+  faiss_aps::IndexMaintained& maintained() const {
+    return dynamic_cast<faiss_aps::IndexMaintained&>(*index_);
+  }
+
+  json add(const json& command) {
     const Vectors rows = read_matrix<float>(command.at("add"));
+    const Labels named = ids(command);
     const double start = now();
-    index_->remove_ids(
-        faiss::IDSelectorRange(command.at("remove").at(0), command.at("remove").at(1)));
-    index_->add(rows.n(), rows[0]);
+    index_->add_with_ids(rows.n(), rows[0], named[0]);
     return {{"seconds", now() - start}};
+  }
+
+  json remove(const json& command) {
+    const Labels named = ids(command);
+    const double start = now();
+    index_->remove_ids(faiss::IDSelectorArray(named.values.size(), named[0]));
+    return {{"seconds", now() - start}};
+  }
+
+  void set_maintenance(const json& command) const {
+    faiss_aps::MaintenanceOptions options{.on_writes = command.value("on_writes", true)};
+    if (command.contains("alpha")) options.alpha = command["alpha"];
+    if (command.value("policy", "") == "none") options.policy = faiss_aps::MaintenancePolicy::none;
+    if (command.value("policy", "") == "size")
+      options.policy = faiss_aps::MaintenancePolicy::size_thresholds;
+    maintained().set_maintenance_options(options);
+  }
+
+  json maintenance(const json& command) const {
+    if (command.value("finish", false)) maintained().maintain();
+    const faiss_aps::MaintenanceReport totals = maintained().totals();
+    const auto latency =
+        maintained().latency_table().value_or(faiss_aps::LatencyTable{{{0, 0}, {1, 0}}});
+    return {
+        {"seconds", totals.seconds - built_seconds_},
+        {"lists", totals.lists_after},
+        {"finished", totals.finished},
+        {"predicted_gain", totals.predicted_gain},
+        {"moved", totals.vectors_moved},
+        {"actions",
+         {totals.splits, totals.merges, totals.refinements, totals.compactions, totals.discarded}},
+        {"latency", {latency.at(0), latency.at(1) - latency.at(0), latency.per_list}}};
   }
 
   // Writes labels, and for single queries their latencies, to files named after "out".
@@ -169,6 +211,7 @@ class Runner {
   }
 
   std::unique_ptr<faiss::Index> index_;
+  double built_seconds_ = 0;  // of maintenance, during the first add
 };
 
 }  // namespace

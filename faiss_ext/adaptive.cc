@@ -6,8 +6,8 @@
 #include "faiss_aps/index_ivf_pq_aps.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/flat_codec.h"
 #include "faiss_ext/pq_codec.h"
+#include "faiss_ext/sketch_codec.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -68,7 +68,7 @@ size_t IndexIVFAdaptive<Stock>::remove_ids(const faiss::IDSelector& sel) {
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::update_vectors(int n, const idx_t* ids, const float* x) {
-  engine_->update(n, ids, x);
+  engine_->update(n, ids, x, true);
 }
 
 template <class Stock>
@@ -113,15 +113,15 @@ IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::Index* quantizer, size_t d, size_t nlist
                                  faiss::MetricType metric)
     : IndexIVFAdaptive(quantizer, d, nlist, metric) {
   check_space(*this);
-  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
 }
 
 IndexIVFFlatAPS::IndexIVFFlatAPS() {
-  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
 }
 
 IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(std::move(stock)) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_flat_codec());
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
 }
 
 template struct IndexIVFAdaptive<faiss::IndexIVFPQ>;
@@ -130,15 +130,15 @@ IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, si
                              size_t nbits_per_idx, faiss::MetricType metric)
     : IndexIVFAdaptive(quantizer, d, nlist, M, nbits_per_idx, metric) {
   check_space(*this);
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 
 IndexIVFPQAPS::IndexIVFPQAPS() {
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 
 IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(std::move(stock)) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this));
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 
 void IndexIVFPQAPS::reconstruct_from_offset(int64_t list_no, int64_t offset, float* recons) const {

@@ -28,26 +28,53 @@ float normalise(const float* x, size_t d, float* out) {
   return length;
 }
 
-Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric)
-    : quantizer_(&quantizer),
-      flat_(dynamic_cast<const faiss::IndexFlat*>(&quantizer)),
-      count_(quantizer.ntotal),
-      d_(quantizer.d),
-      by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
-  if (flat_ == nullptr) {
-    anchor_copy_.resize(count_ * d_);
-    for (size_t list = 0; list < count_; ++list)
-      quantizer.reconstruct(static_cast<faiss::idx_t>(list), &anchor_copy_[list * d_]);
-  }
-  rows_ = anchors_ = flat_ != nullptr ? flat_->get_xb() : anchor_copy_.data();
-  first_value_ = anchors_[0];
-  if (by_direction_ && !all_unit(anchors_, count_, d_)) {
-    own_rows_.resize(count_ * d_);
-    for (size_t list = 0; list < count_; ++list) normalise(anchor(list), d_, &own_rows_[list * d_]);
-    rows_ = own_rows_.data();
-  }
+Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric,
+                     const std::vector<float>* centres)
+    : centres_(centres), d_(quantizer.d), by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
+  point_at(quantizer);
   check_vectors(quantizer.ntotal, rows_, d_, "route by the centroid in");
   router_.emplace(rows_, count_, d_);
+}
+
+void Centroids::point_at(const faiss::Index& quantizer) {
+  const auto* flat = dynamic_cast<const faiss::IndexFlat*>(&quantizer);
+  std::vector<float> copy(flat == nullptr ? quantizer.ntotal * d_ : 0);
+  for (size_t list = 0; list * d_ < copy.size(); ++list)
+    quantizer.reconstruct(static_cast<faiss::idx_t>(list), &copy[list * d_]);
+  anchor_copy_ = std::move(copy);
+  quantizer_ = &quantizer;
+  flat_ = flat;
+  count_ = quantizer.ntotal;
+  rows_ = anchors_ = flat_ != nullptr ? flat_->get_xb() : anchor_copy_.data();
+  first_value_ = anchors_[0];
+  if (has_own_centres()) {
+    rows_ = centres_->data();
+    directions_ = std::vector<float>();
+  } else if (by_direction_ && !all_unit(anchors_, count_, d_)) {
+    directions_.resize(count_ * d_);
+    for (size_t list = 0; list < count_; ++list)
+      normalise(anchor(list), d_, &directions_[list * d_]);
+    rows_ = directions_.data();
+  }
+  if (router_) router_->resize(rows_, count_);
+}
+
+void Centroids::add_lists() {
+  const size_t before = count_;
+  point_at(*quantizer_);
+  // The router rounds about its centroids' mean, which wanders as they are replaced.
+  added_ += count_ - before;
+  if (2 * added_ > count_) {
+    router_ = scan::Router(rows_, count_, d_);
+    added_ = 0;
+  } else {
+    for (size_t list = before; list < count_; ++list) router_->update(list);
+  }
+}
+
+void Centroids::replace_by_last(size_t list) {
+  point_at(*quantizer_);
+  if (list < count_) router_->update(list);
 }
 
 bool Centroids::describes(const faiss::Index& quantizer) const {
@@ -64,7 +91,7 @@ const faiss::Index* Centroids::shortcut() const {
 bool Centroids::can_assign() const {
   constexpr size_t kFewLists = 100;  // There is little to gain below this.
   const auto metric = by_direction_ ? faiss::METRIC_INNER_PRODUCT : faiss::METRIC_L2;
-  return flat_ != nullptr && own_rows_.empty() && quantizer_->metric_type == metric &&
+  return flat_ != nullptr && directions_.empty() && quantizer_->metric_type == metric &&
          count_ >= kFewLists;
 }
 

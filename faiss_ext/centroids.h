@@ -17,8 +17,10 @@ float normalise(const float* x, size_t d, float* out);
 /// For inner product the centres are directions, of unit length.
 class Centroids {
  public:
-  /// Shares the memory of a flat quantizer where it can; see describes().
-  Centroids(const faiss::Index& quantizer, faiss::MetricType metric);
+  /// Shares the memory of a flat quantizer where it can; see describes(). While `centres` is
+  /// given and not empty, it holds the centres, and the quantizer only the anchors.
+  Centroids(const faiss::Index& quantizer, faiss::MetricType metric,
+            const std::vector<float>* centres = nullptr);
   Centroids(const Centroids&) = delete;
   Centroids& operator=(const Centroids&) = delete;
   ~Centroids() = default;
@@ -33,6 +35,13 @@ class Centroids {
 
   const scan::Router& router() const { return *router_; }
 
+  bool has_own_centres() const { return centres_ != nullptr && !centres_->empty(); }
+
+  /// Each of these follows an edit that has been made to the quantizer and the centres.
+  void point_at(const faiss::Index& quantizer);
+  void add_lists();
+  void replace_by_last(size_t list);
+
   /// A cheap test that the quantizer has not been swapped, moved or trained again.
   bool describes(const faiss::Index& quantizer) const;
 
@@ -46,17 +55,22 @@ class Centroids {
   void assign(size_t n, const float* x, faiss::idx_t* lists, float* scores = nullptr) const;
 
   size_t bytes() const {
-    return sizeof(float) * (anchor_copy_.size() + own_rows_.size()) + router_->bytes();
+    return sizeof(float) * (anchor_copy_.size() + directions_.size() +
+                            (has_own_centres() ? centres_->capacity() : 0)) +
+           router_->bytes();
   }
 
  private:
-  const faiss::Index* quantizer_;
-  const faiss::IndexFlat* flat_;
-  size_t count_;
+  const std::vector<float>* centres_;
+  const faiss::Index* quantizer_ = nullptr;
+  const faiss::IndexFlat* flat_ = nullptr;
+  size_t count_ = 0;
+  size_t added_ = 0;  // since the router was made
+
   size_t d_;
   bool by_direction_;
   std::vector<float> anchor_copy_;
-  std::vector<float> own_rows_;  // if the centres are not the anchors
+  std::vector<float> directions_;  // of anchors that are not of unit length
   const float* rows_ = nullptr;
   const float* anchors_ = nullptr;
   float first_value_ = 0;

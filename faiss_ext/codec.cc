@@ -1,11 +1,17 @@
 #include "faiss_ext/codec.h"
 
+#include <faiss/IndexIVFFlat.h>
+
 #include <algorithm>
 
 namespace faiss_aps {
 
-const uint8_t* LossyCodec::encode(std::span<const faiss::idx_t> lists, const float* x,
-                                  std::vector<uint8_t>& buffer) const {
+Codec::Codec(const faiss::IndexIVF& ivf)
+    : ivf_(ivf), lossy_(dynamic_cast<const faiss::IndexIVFFlat*>(&ivf) == nullptr) {}
+
+const uint8_t* Codec::encode(std::span<const faiss::idx_t> lists, const float* x,
+                             std::vector<uint8_t>& buffer) const {
+  if (!lossy_) return reinterpret_cast<const uint8_t*>(x);
   constexpr size_t kBlock = 32768;  // FAISS makes a copy of each block's residuals.
   buffer.assign(lists.size() * ivf_.code_size, 0);
   for (size_t first = 0; first < lists.size(); first += kBlock) {

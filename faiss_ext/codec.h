@@ -51,8 +51,19 @@ class Codec {
  public:
   virtual ~Codec() = default;
 
+  /// False only for an IndexIVFFlat.
+  bool lossy() const { return lossy_; }
+
+  /// The codes of vectors that go to these lists. They may be written to `buffer`.
+  const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
+                        std::vector<uint8_t>& buffer) const;
+
   /// Forgets all lists. `centroids` outlives the next call.
   virtual void start(const Centroids& centroids) = 0;
+
+  /// These follow the centroids' calls of the same name.
+  virtual void add_lists() = 0;
+  virtual void replace_by_last(size_t list) = 0;
 
   /// Keeps the first vectors. Shrinking does not throw.
   virtual void resize(size_t list, size_t size) = 0;
@@ -62,38 +73,25 @@ class Codec {
 
   virtual void copy(size_t list, size_t from, size_t to) = 0;
 
-  /// The codes of vectors that go to these lists. They may be written to `buffer`.
-  virtual const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
-                                std::vector<uint8_t>& buffer) const = 0;
-
   /// What a code stands for. It may be written to `buffer`, of d floats.
   virtual const float* decode(const ListView& view, size_t offset, float* buffer) const = 0;
 
   virtual std::unique_ptr<ListReader> reader() const = 0;
   virtual void count_bytes(MemoryUse& bytes) const = 0;
 
-  virtual bool lossy() const { return false; }
-
   /// An epsilon at which estimates never mislead.
   virtual float certain_epsilon() const { return std::numeric_limits<float>::infinity(); }
 
   /// Throws if codes mean something else in another index of the same type and centroids.
   virtual void check_same_codes(const faiss::IndexIVF& /*other*/) const {}
-};
-
-/// A codec whose index does the encoding.
-class LossyCodec : public Codec {
- public:
-  const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
-                        std::vector<uint8_t>& buffer) const override;
-  bool lossy() const override { return true; }
 
  protected:
-  explicit LossyCodec(const faiss::IndexIVF& ivf) : ivf_(ivf) {}
+  explicit Codec(const faiss::IndexIVF& ivf);
   const faiss::IndexIVF& ivf() const { return ivf_; }
 
  private:
   const faiss::IndexIVF& ivf_;
+  bool lossy_;
 };
 
 }  // namespace faiss_aps

@@ -71,13 +71,13 @@ void Engine::prepare() noexcept {
 }
 
 void Engine::catch_up() {
+  if (store_ && !store_->centroids().describes(*ivf_.quantizer)) centres_.clear();
   if (!store_ || !store_->fits()) rebuild();
   if (!store_) return;
   ledger_.changes += store_->catch_up();
   for (size_t list = 0; list < ivf_.nlist; ++list) {
     const ListView view = store_->open(list);
-    for (size_t i = 0; i < view.size; ++i)
-      ledger_.next_id = next_after(ledger_.next_id, view.ids[i]);
+    for (size_t i = 0; i < view.size; ++i) note_id(view.ids[i]);
   }
 }
 
@@ -92,7 +92,8 @@ void Engine::rebuild() {
         "the index has nlist %d, but %d centroids and %d lists: they must be equal, and at least 1",
         ivf_.nlist, ivf_.quantizer->ntotal, ivf_.invlists->nlist);
   }
-  store_.emplace(ivf_, *codec_);
+  if (centres_.size() != ivf_.nlist * ivf_.d) centres_.clear();
+  store_.emplace(ivf_, *codec_, centres_);
   searchers_.emplace(*store_, originals_.get());
 }
 
@@ -117,11 +118,14 @@ EngineState Engine::state() {
           .calibration = steering_->tuner.calibration(),
           .learned = steering_->tuner.state(),
           .standing = standing_ ? standing_->saved() : StandingQueries::State(),
+          .centres = centres_,
           .has_originals = originals_ != nullptr};
 }
 
 void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
   originals_ = std::move(originals);
+  centres_ = std::move(state.centres);
+  rebuild();
   if (StandingQueries* queries = standing())
     *queries = {static_cast<size_t>(ivf_.d), ivf_.metric_type == faiss::METRIC_INNER_PRODUCT,
                 std::move(state.standing)};

@@ -1,6 +1,6 @@
 // Everything that turns a stock IVF index into one with a recall target. Its parts are in
-// engine.cc (staying current), engine_search.cc, engine_write.cc, engine_calibrate.cc and
-// engine_lossy.cc.
+// engine.cc (staying current), engine_search.cc, engine_write.cc, engine_calibrate.cc,
+// engine_lossy.cc and engine_reshape.cc.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -18,6 +18,7 @@
 
 #include "faiss_aps/adaptive.h"
 #include "faiss_ext/monitor.h"
+#include "faiss_ext/reshape.h"
 #include "faiss_ext/searcher.h"
 #include "faiss_ext/standing_queries.h"
 
@@ -28,15 +29,13 @@ struct Ledger {
   idx_t next_id = 0;
   bool ids_are_positions = false;  ///< under an id map, which expects removal to renumber
   size_t calibrated_size = 0;
+  size_t calibrated_nlist = 0;
   size_t changes = 0;        ///< vectors added or removed since
   size_t own_nprobe = 1;     ///< what we last wrote to `nprobe`
+  size_t scaled_nprobe = 0;  ///< what reshaping last made of `nprobe`
+  double nprobe_share = 0;   ///< of the lists, which that stands for
   float reached_target = 0;  ///< a named target that was once under the ceiling
 };
-
-/// The next automatic id, once `id` is in use too. It sticks at the largest id there is.
-inline idx_t next_after(idx_t next, idx_t id) {
-  return std::max(next, id == std::numeric_limits<idx_t>::max() ? id : id + 1);
-}
 
 /// All that is saved and cloned, apart from the originals.
 struct EngineState {
@@ -51,6 +50,7 @@ struct EngineState {
   probe::Calibration calibration;
   probe::Tuner::State learned;
   StandingQueries::State standing;
+  std::vector<float> centres;
   bool has_originals = false;
 };
 
@@ -81,9 +81,21 @@ class Engine {
 
   /// `lists` and `ids` may be null.
   void add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists);
+
+  /// The ids that add() would give.
+  std::vector<idx_t> automatic_ids(size_t n) const;
+
+  /// Keeps automatic ids above `id`.
+  void note_id(idx_t id) {
+    ledger_.next_id =
+        std::max(ledger_.next_id, id == std::numeric_limits<idx_t>::max() ? id : id + 1);
+  }
+
   void add_codes(idx_t n, const uint8_t* codes, const idx_t* ids);
   size_t remove(const faiss::IDSelector& selector);
-  void update(idx_t n, const idx_t* ids, const float* x);
+
+  /// With `must_exist`, an id that is not in the index is an error. Otherwise it is added.
+  void update(idx_t n, const idx_t* ids, const float* x, bool must_exist);
   void reset();
   void check_merge(const faiss::Index& other, const std::type_info& stock_type) const;
   void merge(faiss::IndexIVF& other, idx_t add_id);
@@ -99,6 +111,38 @@ class Engine {
   void calibrate(idx_t n, const float* queries);
   void resync();
 
+  // The rest is for maintenance.
+
+  /// While there is an observer, it is also the one to calibrate: see calibration_is_due().
+  void set_observer(SearchObserver* observer) { observer_ = observer; }
+  bool has_observer() const { return observer_ != nullptr; }
+  bool calibration_is_due() const;
+
+  /// Safe during searches.
+  std::unique_ptr<Steering> make_steering(std::span<const float> queries = {}) {
+    return make_steering(*steering_, queries);
+  }
+  void install(std::unique_ptr<Steering> steering);
+
+  /// Shows `observer` the searches of stored vectors, at the index's target. Safe during searches.
+  void rehearse(size_t queries, SearchObserver& observer);
+
+  /// Throws if the index is not trained.
+  const ListStore& store() const;
+  const Steering& steering() const { return *steering_; }
+  bool lossy() const { return codec_->lossy(); }
+
+  /// Whether codes can move only between lists that have the same anchor.
+  bool anchored() const;
+
+  /// Only before training.
+  void set_nlist(size_t nlist);
+  void reshape(const Reshape& change);
+
+  /// The new quantizer must hold the same centroids. Returns the old one, if it was the index's
+  /// own.
+  std::unique_ptr<faiss::Index> swap_quantizer(std::unique_ptr<faiss::Index> quantizer);
+
  private:
   using Sink = absl::FunctionRef<void(size_t row, std::span<const Hit>)>;
 
@@ -109,7 +153,6 @@ class Engine {
   uint64_t stamp() const;
   void catch_up();
   void rebuild();
-  const ListStore& store() const;
 
   // engine_search.cc
   std::optional<faiss::SearchParametersIVF> stock_parameters(
@@ -124,17 +167,16 @@ class Engine {
   void begin_write(const char* action);
   void end_write(size_t changes);
   std::vector<idx_t> assign(size_t n, const float* x) const;
-  std::vector<idx_t> automatic_ids(size_t n) const;
+
   void insert(std::span<const idx_t> lists, const idx_t* ids, const float* x, const uint8_t* codes);
   void note_added(size_t n, const float* x, const idx_t* ids, size_t before);
+  std::vector<idx_t> ids_at(std::span<const Position> positions) const;
   void close_gaps(std::vector<idx_t> removed);
 
   // engine_calibrate.cc
-  bool calibration_is_due() const;
+
   void calibrate_if_due();
-  std::unique_ptr<Steering> make_steering(const Steering& before,
-                                          std::span<const float> queries = {});
-  void install(std::unique_ptr<Steering> steering);
+  std::unique_ptr<Steering> make_steering(const Steering& before, std::span<const float> queries);
   void publish_nprobe();
 
   // engine_lossy.cc
@@ -145,8 +187,17 @@ class Engine {
   void report_ceiling(Statistics& out) const;
   StandingQueries* standing();
 
+  // engine_reshape.cc
+  faiss::IndexFlat& editable_quantizer();
+  void add_lists(const Reshape& change);
+  void move_entries(const Reshape& change);
+  void drop_list(size_t list);
+
   faiss::IndexIVF& ivf_;
   Adaptive& settings_;
+  SearchObserver* observer_ = nullptr;
+  std::vector<float> centres_;  // see Centroids; empty until the lists are reshaped
+
   std::unique_ptr<Codec> codec_;
   std::optional<ListStore> store_;  // empty until the index is trained
   std::unique_ptr<Originals> originals_;

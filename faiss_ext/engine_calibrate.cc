@@ -5,6 +5,7 @@
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/reranking.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -14,7 +15,9 @@ bool Engine::calibration_is_due() const {
   const bool wanted = store_->shapes().vectors() >= kLeastToCalibrate;
   // The model follows the lists' shapes, so it lasts through much change. A ceiling moves sooner.
   const size_t one_in = steering_->gauges.code_loss.ladder.empty() ? 2 : 4;
-  return one_in * ledger_.changes > ledger_.calibrated_size || wanted != steering_->calibrated();
+  const auto [fewer, more] = std::minmax(ivf_.nlist, ledger_.calibrated_nlist);
+  return one_in * ledger_.changes > ledger_.calibrated_size || 2 * more > 3 * fewer ||
+         wanted != steering_->calibrated();
 }
 
 std::unique_ptr<Steering> Engine::make_steering(const Steering& before,
@@ -26,6 +29,7 @@ std::unique_ptr<Steering> Engine::make_steering(const Steering& before,
 void Engine::install(std::unique_ptr<Steering> steering) {
   steering_ = std::move(steering);
   ledger_.calibrated_size = store().shapes().vectors();
+  ledger_.calibrated_nlist = ivf_.nlist;
   ledger_.changes = 0;
   if (!steering_->gauges.code_loss.ladder.empty() &&
       settings_.recall_target <= ceiling_at(kUsualK)) {
@@ -35,7 +39,7 @@ void Engine::install(std::unique_ptr<Steering> steering) {
 }
 
 void Engine::calibrate_if_due() {
-  if (calibration_is_due()) install(make_steering(*steering_));
+  if (observer_ == nullptr && calibration_is_due()) install(make_steering());
 }
 
 // Paths that go round our search read `nprobe`. Unless the user has set it, we keep it right.
@@ -46,7 +50,12 @@ void Engine::publish_nprobe() {
   const std::vector<float>& recall = steering_->gauges.fixed_recall;
   const float aim = aim_for(kUsualK, {target_at(kUsualK)}).target;
   const size_t enough = std::ranges::lower_bound(recall, aim) - recall.begin();
-  ivf_.nprobe = ledger_.own_nprobe = aim == 1 || enough == recall.size() ? ivf_.nlist : enough + 1;
+  // The lists may have become smaller since this was measured.
+  const size_t scaled =
+      std::max(enough + 1,
+               ((enough + 1) * ivf_.nlist - 1) / std::max<size_t>(ledger_.calibrated_nlist, 1) + 1);
+  ivf_.nprobe = ledger_.own_nprobe =
+      aim == 1 || enough == recall.size() ? ivf_.nlist : std::min(scaled, ivf_.nlist);
 }
 
 void Engine::set_options(const ProbeOptions& options) {
@@ -61,7 +70,7 @@ void Engine::set_options(const ProbeOptions& options) {
   refresh();
   auto wanted = std::make_unique<Steering>(probe::Caps(options, ivf_.d), steering_->gauges);
   if (store_) {
-    install(make_steering(*wanted));
+    install(make_steering(*wanted, {}));
   } else {
     steering_ = std::move(wanted);
   }
@@ -74,7 +83,27 @@ void Engine::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kLeastQueries, n);
   const probe::ThreadLimit limit(settings_.max_threads);
   refresh();
-  install(make_steering(*steering_, {queries, static_cast<size_t>(n * ivf_.d)}));
+  install(make_steering({queries, static_cast<size_t>(n * ivf_.d)}));
+}
+
+void Engine::rehearse(size_t queries, SearchObserver& observer) {
+  if (!steering_->calibrated()) return;
+  const std::vector<Position> positions = store().sample(queries);
+  const probe::Goal goal{std::min(target_at(kUsualK), 0.999F)};
+  const size_t k = monitor_.last_k() > 0 ? monitor_.last_k() : kUsualK;
+  std::vector<float> buffer(ivf_.d);
+  searchers_->lend([&](Searcher& searcher) {
+    for (const Position position : positions) {
+      const ListView view = store_->open(position.list);
+      const Request request{.wanted = {k},
+                            .goal = aim_for(k, goal),
+                            .scan = {.left_out = position},
+                            .observer = &observer};
+      searcher.search(*steering_,
+                      best_vector(*store_, originals_.get(), view, position.offset, buffer.data()),
+                      request, false);
+    }
+  });
 }
 
 void Engine::resync() {

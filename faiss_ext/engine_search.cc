@@ -12,6 +12,11 @@
 namespace faiss_aps {
 namespace {
 
+// Whether the index's own virtual calls lead back here.
+bool is_subclass(const faiss::IndexIVF& ivf) {
+  return dynamic_cast<const Adaptive*>(&ivf) != nullptr;
+}
+
 // FAISS's global counters, which its own searches update without any lock.
 void count_in_faiss(size_t& counter, size_t more) {
   std::atomic_ref(counter).fetch_add(more, std::memory_order_relaxed);
@@ -51,7 +56,8 @@ probe::Goal Engine::goal_for(size_t k, const SearchParametersAPS* params) const 
 
 Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
                              const faiss::SearchParameters* params) const {
-  Request request{.wanted = wanted, .goal = aim, .learning = settings_.learning};
+  Request request{
+      .wanted = wanted, .goal = aim, .learning = settings_.learning, .observer = observer_};
   // Our own nprobe is no floor. It means exact only while the target is the one it was set for.
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   const bool own_target = ours != nullptr && ours->recall_target;
@@ -117,7 +123,9 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
 void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
                     float* recons, const faiss::SearchParameters* params) {
   if (const auto stock = stock_parameters(params)) {
-    if (recons != nullptr) {
+    if (!is_subclass(ivf_) && recons == nullptr) {
+      ivf_.search(n, x, k, distances, labels, &*stock);
+    } else if (recons != nullptr) {
       ivf_.IndexIVF::search_and_reconstruct(n, x, k, distances, labels, recons, &*stock);
     } else {
       ivf_.IndexIVF::search(n, x, k, distances, labels, &*stock);
@@ -148,7 +156,11 @@ void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* l
 void Engine::range_search(idx_t n, const float* x, float radius, faiss::RangeSearchResult& result,
                           const faiss::SearchParameters* params) {
   if (const auto stock = stock_parameters(params)) {
-    ivf_.IndexIVF::range_search(n, x, radius, &result, &*stock);
+    if (is_subclass(ivf_)) {
+      ivf_.IndexIVF::range_search(n, x, radius, &result, &*stock);
+    } else {
+      ivf_.range_search(n, x, radius, &result, &*stock);
+    }
     return;
   }
   if (std::isnan(radius)) fail("the radius is NaN");

@@ -66,7 +66,7 @@ void Engine::begin_write(const char* action) {
 void Engine::end_write(size_t changes) {
   ledger_.changes += changes;
   // The write itself is done, so a calibration that fails must not make it look undone.
-  stamp_ = calibration_is_due() ? 0 : stamp();
+  stamp_ = observer_ == nullptr && calibration_is_due() ? 0 : stamp();
   prepare();
 }
 
@@ -86,7 +86,7 @@ void Engine::train(idx_t n, const float* x) {
 std::vector<idx_t> Engine::assign(size_t n, const float* x) const {
   const Centroids& centroids = store().centroids();
   std::vector<idx_t> lists(n);
-  if (settings_.adaptive && centroids.can_assign()) {
+  if (centroids.has_own_centres() || (settings_.adaptive && centroids.can_assign())) {
     centroids.assign(n, x, lists.data());
     return lists;
   }
@@ -137,7 +137,7 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
         static_cast<idx_t>(faiss::lo_build(positions[row].list, positions[row].offset));
     if (map.type == DirectMap::Array) map.array[ids[row]] = place;
     if (map.type == DirectMap::Hashtable) map.hashtable[ids[row]] = place;
-    ledger_.next_id = next_after(ledger_.next_id, ids[row]);
+    note_id(ids[row]);
     if (originals_ && x != nullptr) originals_->put(ids[row], x + row * ivf_.d);
   }
   ivf_.ntotal += static_cast<idx_t>(n);
@@ -206,6 +206,13 @@ void Engine::close_gaps(std::vector<idx_t> removed) {
   ivf_.set_direct_map_type(type);
 }
 
+std::vector<idx_t> Engine::ids_at(std::span<const Position> positions) const {
+  std::vector<idx_t> ids(positions.size());
+  std::ranges::transform(positions, ids.begin(),
+                         [this](Position position) { return store_->id_at(position); });
+  return ids;
+}
+
 size_t Engine::remove(const faiss::IDSelector& selector) {
   if (!ivf_.is_trained) return 0;
   const probe::ThreadLimit limit(settings_.max_threads);
@@ -217,9 +224,7 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
         "first");
   }
   const std::vector<Position> positions = store_->find(selector);
-  std::vector<idx_t> removed;
-  removed.reserve(positions.size());
-  for (const Position position : positions) removed.push_back(store_->id_at(position));
+  std::vector<idx_t> removed = ids_at(positions);
   store_->erase(positions);
   ivf_.ntotal -= static_cast<idx_t>(positions.size());
   for (size_t i = 0; originals_ && i < removed.size(); ++i) originals_->erase(removed[i]);
@@ -229,7 +234,7 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
   return positions.size();
 }
 
-void Engine::update(idx_t n, const idx_t* ids, const float* x) {
+void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) {
   const probe::ThreadLimit limit(settings_.max_threads);
   check_vectors(n, x, ivf_.d, "update with");
   begin_write("update");
@@ -239,26 +244,29 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x) {
   absl::flat_hash_set<idx_t> seen;
   std::vector<idx_t> kept_ids;
   std::vector<float> kept;
-  std::vector<Position> old;
   for (idx_t row = n; row-- > 0;) {
     if (!seen.insert(ids[row]).second) continue;
     const DirectMap& map = ivf_.direct_map;
-    if (!map.hashtable.contains(ids[row]) && static_cast<size_t>(ids[row]) >= map.array.size()) {
+    if (must_exist && !map.hashtable.contains(ids[row]) &&
+        static_cast<size_t>(ids[row]) >= map.array.size()) {
       fail("cannot update id %d, in row %d: it is not in the index. Nothing was changed", ids[row],
            row);
     }
-    old.push_back(unpack(map.get(ids[row])));
+
     kept_ids.push_back(ids[row]);
     kept.insert(kept.end(), x + row * ivf_.d, x + (row + 1) * ivf_.d);
   }
-  if (old.empty()) return;
+  if (kept_ids.empty()) return;
+  const std::vector<Position> old =
+      store_->find(faiss::IDSelectorArray(kept_ids.size(), kept_ids.data()));
+  const std::vector<idx_t> replaced = ids_at(old);
   // The new entries go in first, as only that can fail.
   insert(assign(kept_ids.size(), kept.data()), kept_ids.data(), kept.data(), nullptr);
   store_->erase(old);
   ivf_.ntotal -= static_cast<idx_t>(old.size());
-  if (standing_) standing_->remove(kept_ids);
-  note_added(old.size(), kept.data(), kept_ids.data(), ivf_.ntotal - old.size());
-  end_write(2 * old.size());
+  if (standing_) standing_->remove(replaced);
+  note_added(kept_ids.size(), kept.data(), kept_ids.data(), ivf_.ntotal - kept_ids.size());
+  end_write(old.size() + kept_ids.size());
 }
 
 void Engine::reset() {

@@ -1,8 +1,14 @@
 // Everything that differs between the FAISS versions that we support, found by feature.
 #pragma once
 
+#include <faiss/IndexIVF.h>
 #include <faiss/invlists/InvertedLists.h>
 
+#if __has_include(<faiss/IndexIVFRaBitQ.h>)
+#include <faiss/IndexIVFRaBitQ.h>
+#endif
+
+#include <typeinfo>
 #include <vector>
 
 namespace faiss_aps {
@@ -15,6 +21,15 @@ bool is_view(const List& list) {
   } else {
     return false;
   }
+}
+
+/// RaBitQ came in 1.11.
+inline bool is_rabitq([[maybe_unused]] const faiss::IndexIVF& ivf) {
+#if __has_include(<faiss/IndexIVFRaBitQ.h>)
+  return typeid(ivf) == typeid(faiss::IndexIVFRaBitQ);
+#else
+  return false;
+#endif
 }
 
 /// The bytes of heap that a list holds.

@@ -5,22 +5,33 @@
 
 #include "faiss_ext/probe/results.h"
 #include "faiss_ext/scan/distance.h"
+#include "faiss_ext/swap_erase.h"
 
 namespace faiss_aps {
 
-ListShapes::ListShapes(const Centroids& centroids)
-    : centroids_(centroids),
-      sums_(centroids.size()),
-      outlines_(centroids.size()),
-      slopes_(centroids.size(), 1),
-      intercepts_(centroids.size(), probe::kInfinity) {}
+ListShapes::ListShapes(const Centroids& centroids) : centroids_(centroids) { add_lists(); }
+
+void ListShapes::add_lists() {
+  sums_.resize(centroids_.size());
+  outlines_.resize(centroids_.size());
+  slopes_.resize(centroids_.size(), 1);
+  intercepts_.resize(centroids_.size(), probe::kInfinity);
+}
+
+void ListShapes::replace_by_last(size_t list) {
+  swap_erase(sums_, list);
+  swap_erase(outlines_, list);
+  swap_erase(slopes_, list);
+  swap_erase(intercepts_, list);
+}
 
 void ListShapes::count(size_t list, const float* x, double sign) {
   const size_t d = centroids_.d();
   Sums& sums = sums_[list];
   sums.count += sign;
+  ++sums.turnover;
   if (sums.count == 0) {
-    sums = {};
+    sums = {.turnover = sums.turnover};
   } else if (!centroids_.by_direction()) {
     sums.distance2 += sign * scan::squared_distance(x, centroids_[list], d);
   } else {

@@ -21,6 +21,13 @@ class ListShapes {
   /// Makes the changes to a list visible. Not concurrently.
   void publish(size_t list);
 
+  /// These follow the centroids' calls of the same name. A list that is replaced must be empty.
+  void add_lists();
+  void replace_by_last(size_t list);
+
+  /// How many vectors have entered or left a list.
+  size_t turnover(size_t list) const { return sums_[list].turnover; }
+
   size_t vectors() const { return vectors_; }
   size_t occupied() const { return occupied_; }
   size_t size(size_t list) const { return static_cast<size_t>(outlines_[list].size); }
@@ -51,6 +58,7 @@ class ListShapes {
     double along2 = 0;
     double length2 = 0;
     float longest2 = 0;
+    size_t turnover = 0;
   };
 
   struct Outline {

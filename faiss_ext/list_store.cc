@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <ranges>
 #include <typeinfo>
 
 #include "faiss_ext/error.h"
@@ -11,6 +12,7 @@
 #include "faiss_ext/filter.h"
 #include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/sampling.h"
+#include "faiss_ext/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
@@ -35,6 +37,11 @@ void remap(faiss::DirectMap& map, idx_t id, Position from, std::optional<Positio
   }
 }
 
+std::unique_ptr<MirroredLists> mirror_of(const faiss::IndexIVF& ivf) {
+  auto* blocks = dynamic_cast<faiss::BlockInvertedLists*>(ivf.invlists);
+  return blocks != nullptr ? std::make_unique<MirroredLists>(ivf, *blocks) : nullptr;
+}
+
 // Where each run of equal `list_of` starts in [0, n), and then n.
 template <class ListOf>
 std::vector<size_t> runs(size_t n, ListOf list_of) {
@@ -56,12 +63,14 @@ void track_lists(faiss::IndexIVF& ivf) {
   delete lists;
 }
 
-ListStore::ListStore(faiss::IndexIVF& ivf, Codec& codec)
+ListStore::ListStore(faiss::IndexIVF& ivf, Codec& codec, const std::vector<float>& centres)
     : ivf_(ivf),
-      lists_(ivf.invlists),
-      tracked_(dynamic_cast<TrackedLists*>(ivf.invlists)),
+      theirs_(ivf.invlists),
+      mirror_(mirror_of(ivf)),
+      lists_(mirror_ ? mirror_.get() : ivf.invlists),
+      tracked_(dynamic_cast<TrackedLists*>(lists_)),
       codec_(codec),
-      centroids_(*ivf.quantizer, ivf.metric_type),
+      centroids_(*ivf.quantizer, ivf.metric_type, &centres),
       shapes_(centroids_),
       marks_(ivf.nlist) {
   if (tracked_ != nullptr) tracked_->edits.resize(ivf.nlist);
@@ -70,9 +79,10 @@ ListStore::ListStore(faiss::IndexIVF& ivf, Codec& codec)
 
 bool ListStore::fits() const {
   // New lists can get the address of the old, but hardly their type as well.
-  return ivf_.invlists == lists_ && ivf_.nlist == marks_.size() &&
+  return ivf_.invlists == theirs_ && ivf_.nlist == marks_.size() &&
          centroids_.describes(*ivf_.quantizer) &&
-         (tracked_ == nullptr || typeid(*lists_) == typeid(TrackedLists));
+         (mirror_ ? shapes_.vectors() == static_cast<size_t>(ivf_.ntotal)
+                  : tracked_ == nullptr || typeid(*lists_) == typeid(TrackedLists));
 }
 
 std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
@@ -80,6 +90,7 @@ std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
   const faiss::DirectMap& map = ivf_.direct_map;
   const auto look_up = [&](const auto& ids) {
     for (const idx_t id : ids) {
+      if (static_cast<size_t>(id) < map.array.size()) found.push_back(unpack(map.array[id]));
       if (const auto entry = map.hashtable.find(id); entry != map.hashtable.end())
         found.push_back(unpack(entry->second));
     }
@@ -88,12 +99,17 @@ std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
     return found;
   };
   // The map holds one entry for each id, so it finds everything only while no id is doubled.
-  if (map.type == faiss::DirectMap::Hashtable &&
-      map.hashtable.size() == static_cast<size_t>(ivf_.ntotal)) {
+  if (map.hashtable.size() + map.array.size() == static_cast<size_t>(ivf_.ntotal)) {
     if (const auto* array = dynamic_cast<const faiss::IDSelectorArray*>(&selector))
       return look_up(std::span(array->ids, array->n));
     if (const auto* batch = dynamic_cast<const faiss::IDSelectorBatch*>(&selector))
       return look_up(batch->set);
+    constexpr uint64_t kScansPerLookUp = 64;
+    const auto* range = dynamic_cast<const faiss::IDSelectorRange*>(&selector);
+    if (range != nullptr && range->imin <= range->imax &&
+        static_cast<uint64_t>(range->imax) - range->imin <= ivf_.ntotal / kScansPerLookUp) {
+      return look_up(std::views::iota(range->imin, range->imax));
+    }
   }
   const Filter filter(selector);
   std::vector<uint32_t> passed;
@@ -111,7 +127,7 @@ std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
 std::vector<Position> ListStore::sample(size_t count) const {
   std::vector<size_t> starts(ivf_.nlist + 1);
   for (size_t list = 0; list < ivf_.nlist; ++list)
-    starts[list + 1] = starts[list] + ivf_.invlists->list_size(list);
+    starts[list + 1] = starts[list] + lists_->list_size(list);
   std::vector<Position> drawn;
   for (const size_t number : draw_distinct(starts.back(), count)) {
     const size_t list = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
@@ -181,7 +197,7 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
 
   std::vector<size_t> sizes(touched);
   for (size_t run = 0; run < touched; ++run) {
-    sizes[run] = ivf_.invlists->list_size(list_of(run));
+    sizes[run] = lists_->list_size(list_of(run));
     // Offsets have 32 bits.
     constexpr size_t kMaxListSize = size_t{1} << 31;
     if (sizes[run] + starts[run + 1] - starts[run] > kMaxListSize) {
@@ -194,16 +210,16 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
     for_each_list(touched, lists.size(), [&](size_t run) {
       const size_t list = list_of(run);
       const size_t described = is_current(open(list)) ? sizes[run] : 0;
-      ivf_.invlists->resize(list, sizes[run] + starts[run + 1] - starts[run]);
+      lists_->resize(list, sizes[run] + starts[run + 1] - starts[run]);
       for (size_t i = starts[run], offset = sizes[run]; i < starts[run + 1]; ++i, ++offset) {
-        ivf_.invlists->update_entry(list, offset, ids[order[i]], codes + order[i] * ivf_.code_size);
+        lists_->update_entry(list, offset, ids[order[i]], codes + order[i] * ivf_.code_size);
         positions[order[i]] = {static_cast<uint32_t>(list), static_cast<uint32_t>(offset)};
       }
       describe(list, described);
     });
   } catch (...) {
     // The marks no longer match, so the next catch_up() describes these lists again.
-    for (size_t run = 0; run < touched; ++run) ivf_.invlists->resize(list_of(run), sizes[run]);
+    for (size_t run = 0; run < touched; ++run) lists_->resize(list_of(run), sizes[run]);
     throw;
   }
   for (size_t run = 0; run < touched; ++run) shapes_.publish(list_of(run));
@@ -212,7 +228,7 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
 
 void ListStore::erase_one(Position position, std::vector<float>& buffer) {
   const size_t list = position.list;
-  const auto last = static_cast<uint32_t>(ivf_.invlists->list_size(list) - 1);
+  const auto last = static_cast<uint32_t>(lists_->list_size(list) - 1);
   {
     const ListView view = open(list);
     shapes_.count(list, codec_.decode(view, position.offset, buffer.data()), -1);
@@ -221,11 +237,11 @@ void ListStore::erase_one(Position position, std::vector<float>& buffer) {
       remap(ivf_.direct_map, view.ids[last], {position.list, last}, position);
     }
     if (position.offset != last) {
-      ivf_.invlists->update_entry(list, position.offset, view.ids[last], view.code(last));
+      lists_->update_entry(list, position.offset, view.ids[last], view.code(last));
       codec_.copy(list, last, position.offset);
     }
   }
-  ivf_.invlists->resize(list, last);
+  lists_->resize(list, last);
   codec_.resize(list, last);
 }
 
@@ -245,17 +261,64 @@ void ListStore::erase(std::vector<Position> positions) {
   }
 }
 
+void ListStore::move(std::span<const Position> from, std::span<const idx_t> to, const idx_t* ids,
+                     const uint8_t* codes, std::span<const uint32_t> emptied) {
+  std::vector<bool> is_emptied(marks_.size());
+  for (const uint32_t list : emptied) is_emptied[list] = true;
+  std::vector<Position> holes;
+  std::ranges::copy_if(from, std::back_inserter(holes),
+                       [&](Position p) { return !is_emptied[p.list]; });
+  const std::vector<Position> placed = append(to, ids, codes);
+  for (size_t i = 0; i < from.size(); ++i) remap(ivf_.direct_map, ids[i], from[i], placed[i]);
+  for (const uint32_t list : emptied) {
+    lists_->resize(list, 0);
+    codec_.resize(list, 0);
+    marks_[list] = {};
+    shapes_.clear(list);
+    shapes_.publish(list);
+  }
+  erase(std::move(holes));
+}
+
+void ListStore::add_lists() {
+  tracked_->set_count(ivf_.nlist);
+  marks_.resize(ivf_.nlist);
+  centroids_.add_lists();
+  shapes_.add_lists();
+  codec_.add_lists();
+}
+
+void ListStore::replace_by_last(size_t list) {
+  const size_t last = marks_.size() - 1;
+  const ListView view = open(last);
+  for (uint32_t i = 0; i < view.size; ++i) {
+    remap(ivf_.direct_map, view.ids[i], {static_cast<uint32_t>(last), i},
+          Position{static_cast<uint32_t>(list), i});
+  }
+  tracked_->swap_lists(list, last);
+  tracked_->set_count(last);
+  swap_erase(marks_, list);
+  centroids_.replace_by_last(list);
+  shapes_.replace_by_last(list);
+  codec_.replace_by_last(list);
+}
+
+size_t ListStore::capacity(size_t list) const {
+  const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists_);
+  return arrays != nullptr ? heap_bytes(arrays->codes[list]) + heap_bytes(arrays->ids[list]) : 0;
+}
+
 void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
   std::vector<uint8_t> code(ivf_.code_size);
   for (size_t list = 0; list < marks_.size(); ++list) {
     const ListView view = open(list);
     const bool current = is_current(view);
     for (size_t i = 0; i < view.size; ++i) {
-      if (tracked_ != nullptr) {
+      if (tracked_ != nullptr && !mirror_) {
         tracked_->ids[list][i] = renamed(view.ids[i]);
       } else {
         std::copy_n(view.code(i), code.size(), code.begin());
-        ivf_.invlists->update_entry(list, i, renamed(view.ids[i]), code.data());
+        lists_->update_entry(list, i, renamed(view.ids[i]), code.data());
       }
     }
     if (current) marks_[list] = mark(open(list));
@@ -266,12 +329,9 @@ void ListStore::count_bytes(MemoryUse& bytes) const {
   codec_.count_bytes(bytes);
   bytes.routing += centroids_.bytes() + shapes_.bytes() + sizeof(Mark) * marks_.size();
   bytes.quantizers += sizeof(float) * centroids_.size() * centroids_.d();
-  if (const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists_)) {
-    for (size_t list = 0; list < arrays->nlist; ++list) {
-      bytes.lists += heap_bytes(arrays->codes[list]) + heap_bytes(arrays->ids[list]) +
-                     2 * sizeof(arrays->ids[list]);
-    }
-  }
+  for (size_t list = 0; list < marks_.size(); ++list)
+    bytes.lists += capacity(list) + 2 * sizeof(std::vector<idx_t>);
+  if (mirror_) bytes.lists += mirror_->packed_bytes();
   constexpr size_t kHashNode = 32;
   const faiss::DirectMap& map = ivf_.direct_map;
   bytes.direct_map += sizeof(idx_t) * map.array.capacity() + kHashNode * map.hashtable.size() +

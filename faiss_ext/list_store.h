@@ -15,7 +15,7 @@
 #include "faiss_ext/codec.h"
 #include "faiss_ext/list_shapes.h"
 #include "faiss_ext/list_view.h"
-#include "faiss_ext/tracked_lists.h"
+#include "faiss_ext/mirrored_lists.h"
 
 namespace faiss_aps {
 
@@ -35,16 +35,18 @@ inline Position unpack(faiss::idx_t place) {
 class ListStore {
  public:
   /// Starts with no list described: see catch_up().
-  ListStore(faiss::IndexIVF& ivf, Codec& codec);
+  ListStore(faiss::IndexIVF& ivf, Codec& codec, const std::vector<float>& centres);
 
   const faiss::IndexIVF& ivf() const { return ivf_; }
   const Centroids& centroids() const { return centroids_; }
+  Centroids& centroids() { return centroids_; }
+  const faiss::InvertedLists& lists() const { return *lists_; }
   const ListShapes& shapes() const { return shapes_; }
   const Codec& codec() const { return codec_; }
-  ListView open(size_t list) const { return {*ivf_.invlists, list}; }
+  ListView open(size_t list) const { return {*lists_, list}; }
 
   faiss::idx_t id_at(Position position) const {
-    return ivf_.invlists->get_single_id(position.list, position.offset);
+    return lists_->get_single_id(position.list, position.offset);
   }
 
   /// The entries whose id is selected.
@@ -69,6 +71,19 @@ class ListStore {
 
   /// Takes entries out, and keeps the direct map right. The last of a list fills each hole.
   void erase(std::vector<Position> positions);
+
+  /// Moves entries to other lists, with these codes, or moves none. The lists in `emptied` lose
+  /// all.
+  void move(std::span<const Position> from, std::span<const faiss::idx_t> to,
+            const faiss::idx_t* ids, const uint8_t* codes, std::span<const uint32_t> emptied);
+
+  /// These follow an edit of the quantizer and `nlist`. A list that is replaced must be empty.
+  void add_lists();
+  void replace_by_last(size_t list);
+  TrackedLists& editable_lists() { return *tracked_; }
+
+  /// The bytes that a list holds for entries, used or not.
+  size_t capacity(size_t list) const;
 
   /// Replaces each id by renamed(id).
   void rename(const std::function<faiss::idx_t(faiss::idx_t)>& renamed);
@@ -96,7 +111,9 @@ class ListStore {
   void for_each_list(size_t n, size_t vectors, Edit edit);
 
   faiss::IndexIVF& ivf_;
-  const faiss::InvertedLists* lists_;
+  const faiss::InvertedLists* theirs_;
+  std::unique_ptr<MirroredLists> mirror_;  // for FastScan
+  faiss::InvertedLists* lists_;            // the mirror if there is one
   TrackedLists* tracked_;
   Codec& codec_;
   Centroids centroids_;

@@ -5,6 +5,8 @@
 // The bracket is kept for each vector, so one table serves all the lists of a query.
 #include "faiss_ext/pq_codec.h"
 
+#include <faiss/IndexIVFPQ.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -14,13 +16,14 @@
 #include "faiss_ext/error.h"
 #include "faiss_ext/scan/code_scan.h"
 #include "faiss_ext/scan/distance.h"
+#include "faiss_ext/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
 
-class PqCodec final : public LossyCodec {
+class PqCodec final : public Codec {
  public:
-  explicit PqCodec(const faiss::IndexIVFPQ& index) : LossyCodec(index), pq_(index.pq) {}
+  PqCodec(const faiss::IndexIVF& ivf, const faiss::ProductQuantizer& pq) : Codec(ivf), pq_(pq) {}
 
   void start(const Centroids& centroids) override {
     centroids_ = &centroids;
@@ -29,6 +32,9 @@ class PqCodec final : public LossyCodec {
     origin_ = ivf().by_residual ? centroids.router().mean() : zeros_;
     terms_.assign(centroids.size(), {});
   }
+
+  void add_lists() override { terms_.resize(centroids_->size()); }
+  void replace_by_last(size_t list) override { swap_erase(terms_, list); }
 
   void resize(size_t list, size_t size) override {
     if (centroids_->by_direction()) return;
@@ -78,7 +84,8 @@ class PqCodec final : public LossyCodec {
     for (const std::vector<float>& terms : terms_)
       bytes.sketch += sizeof(std::vector<float>) + sizeof(float) * terms.capacity();
     bytes.routing += sizeof(uint16_t) * codebook_->values.size();
-    const size_t table = dynamic_cast<const faiss::IndexIVFPQ&>(ivf()).precomputed_table.size();
+    const auto* with_table = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf());
+    const size_t table = with_table != nullptr ? with_table->precomputed_table.size() : 0;
     bytes.quantizers += sizeof(float) * (pq_.centroids.size() + table);
   }
 
@@ -156,8 +163,9 @@ class PqCodec final : public LossyCodec {
 
 }  // namespace
 
-std::unique_ptr<Codec> make_pq_codec(const faiss::IndexIVFPQ& index) {
-  return std::make_unique<PqCodec>(index);
+std::unique_ptr<Codec> make_pq_codec(const faiss::IndexIVF& ivf,
+                                     const faiss::ProductQuantizer& pq) {
+  return std::make_unique<PqCodec>(ivf, pq);
 }
 
 }  // namespace faiss_aps

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <faiss/IndexIVFPQ.h>
+#include <faiss/impl/ProductQuantizer.h>
 
 #include <memory>
 
@@ -9,6 +9,6 @@
 namespace faiss_aps {
 
 /// For product-quantizer codes of any width, residual or not.
-std::unique_ptr<Codec> make_pq_codec(const faiss::IndexIVFPQ& index);
+std::unique_ptr<Codec> make_pq_codec(const faiss::IndexIVF& ivf, const faiss::ProductQuantizer& pq);
 
 }  // namespace faiss_aps

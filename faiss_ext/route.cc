@@ -30,7 +30,7 @@ void Route::begin(const float* query, float longest, bool with_gaps) {
 }
 
 void Route::begin_unordered() {
-  const faiss::InvertedLists& lists = *store_.ivf().invlists;
+  const faiss::InvertedLists& lists = store_.lists();
   cells_.clear();
   for (uint32_t list = 0; list < lists.nlist; ++list) {
     const size_t size = lists.list_size(list);

@@ -77,6 +77,10 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   }
 
   const auto& signature = rule_.signature();
+  if (rule == &rule_ && signature && request.observer != nullptr) {
+    request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
+                          [&] { return rule_.ranker().footprint(frontier); });
+  }
   if (rule == &rule_ && request.learning && signature &&
       steering.tuner.observe(rule_.kind(), request.goal, *signature, account_.work)) {
     audit(steering, query, request, rule_.yield_left(frontier, scanner_.setup().lists));

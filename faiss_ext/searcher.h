@@ -22,6 +22,16 @@ struct Hit {
   Position position;
 };
 
+/// Learns which lists searches read. Called from many threads.
+class SearchObserver {
+ public:
+  virtual ~SearchObserver() = default;
+
+  /// `cells` are by rank. `footprint` takes some time, so it is made only if called.
+  virtual void saw(const float* query, std::span<const Cell> cells, const probe::Frontier& frontier,
+                   absl::FunctionRef<probe::Footprint()> footprint) = 0;
+};
+
 /// What all queries of one call share.
 struct Request {
   probe::Wanted wanted;
@@ -30,6 +40,7 @@ struct Request {
   bool learning = false;
   size_t least_lists = 1;
   ListScanner::Options scan;
+  SearchObserver* observer = nullptr;
 };
 
 /// What the last query did. Work is in estimated vectors.

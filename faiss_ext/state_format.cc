@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/optional_json.h"
 
 namespace faiss_aps {
 namespace {
@@ -62,7 +63,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rung, k, weights, outcomes, mean, spread)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, above, below)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, squares, above, below)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Learned, trusting, outcomes, drift, dimension_scale, queries,
                                    audits, audit_work, missed, yield_left)
 
@@ -83,19 +84,16 @@ void from_json(const json& in, ProbeOptions& options) {
 }
 
 void to_json(json& out, const StandingQuery& query) {
-  out = {{"vector", to_bytes(query.vector)},
-         {"source_checksum", query.source_checksum},
-         {"source", query.source ? json(*query.source) : json()},
-         {"depth", query.depth},
-         {"horizon", query.horizon},
-         {"keys", to_bytes(query.keys)},
+  out = {{"vector", to_bytes(query.vector)}, {"source_checksum", query.source_checksum},
+         {"source", query.source},           {"depth", query.depth},
+         {"horizon", query.horizon},         {"keys", to_bytes(query.keys)},
          {"ids", to_bytes(query.ids)}};
 }
 
 void from_json(const json& in, StandingQuery& query) {
   from_bytes(in.at("vector"), query.vector);
   in.at("source_checksum").get_to(query.source_checksum);
-  if (!in.at("source").is_null()) query.source = in["source"].get<idx_t>();
+  in.at("source").get_to(query.source);
   in.at("depth").get_to(query.depth);
   in.at("horizon").get_to(query.horizon);
   from_bytes(in.at("keys"), query.keys);
@@ -104,11 +102,12 @@ void from_json(const json& in, StandingQuery& query) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauges, longest, error_scale, fixed_recall, code_loss)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size, changes,
-                                   own_nprobe, reached_target)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size,
+                                   calibrated_nlist, changes, own_nprobe, scaled_nprobe,
+                                   nprobe_share, reached_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineState, recall_target, confidence, adaptive, learning,
                                    spherical, ledger, options, gauges, calibration, learned,
-                                   standing, has_originals)
+                                   standing, centres, has_originals)
 
 std::vector<uint8_t> encode_state(const EngineState& state) { return json::to_cbor(state); }
 

@@ -5,12 +5,13 @@
 
 #include <atomic>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace faiss_aps {
 
 /// FAISS calls the overrides from many threads at once, on different lists.
-struct TrackedLists final : faiss::ArrayInvertedLists {
+struct TrackedLists : faiss::ArrayInvertedLists {
   std::vector<uint32_t> edits;  ///< of each list
   std::atomic<uint64_t> all_edits = 0;
 
@@ -37,6 +38,21 @@ struct TrackedLists final : faiss::ArrayInvertedLists {
   void resize(size_t list, size_t size) override {
     count_edit(list);
     ArrayInvertedLists::resize(list, size);
+  }
+
+  /// Adds empty lists, or forgets the last ones.
+  virtual void set_count(size_t count) {
+    codes.resize(count);
+    ids.resize(count);
+    edits.resize(count);
+    nlist = count;
+  }
+
+  virtual void swap_lists(size_t a, size_t b) {
+    using std::swap;
+    swap(codes[a], codes[b]);
+    swap(ids[a], ids[b]);
+    swap(edits[a], edits[b]);
   }
 
  private:

@@ -11,12 +11,15 @@ namespace faiss_aps {
 namespace {
 
 struct Assigner : faiss::IndexFlat {
-  using IndexFlat::IndexFlat;
+  bool always;  // even for so few centroids that there is little to gain in one large search
+
+  Assigner(int d, faiss::MetricType metric, bool for_any_count)
+      : IndexFlat(d, metric), always(for_any_count) {}
 
   void search(faiss::idx_t n, const float* x, faiss::idx_t k, float* distances,
               faiss::idx_t* labels, const faiss::SearchParameters* params) const override {
     const Centroids centroids(*this, metric_type);
-    if (k == 1 && centroids.can_assign()) {
+    if (k == 1 && (always || centroids.can_assign())) {
       centroids.assign(n, x, labels, distances);
     } else {
       IndexFlat::search(n, x, k, distances, labels, params);
@@ -43,8 +46,16 @@ void check_count(const faiss::IndexIVF& ivf, size_t n) {
 
 }  // namespace
 
-std::unique_ptr<faiss::Index> make_assigner(int d, faiss::MetricType metric) {
-  return std::make_unique<Assigner>(d, metric);
+std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType metric,
+                           size_t count) {
+  constexpr int kRounds = 8;
+  faiss::Clustering clustering(d, static_cast<int>(count));
+  clustering.niter = kRounds;
+  clustering.min_points_per_centroid = 1;
+  clustering.spherical = metric == faiss::METRIC_INNER_PRODUCT;
+  Assigner assigner(d, metric, true);
+  clustering.train(static_cast<faiss::idx_t>(n), x, assigner);
+  return clustering.centroids;
 }
 
 void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickly) {
@@ -53,10 +64,10 @@ void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickl
   // FAISS clusters with the quantizer itself, or by L2 for one that it fills afterwards (mode 2).
   const bool by_l2 = ivf.quantizer_trains_alone == 2;
   const bool flat = dynamic_cast<const faiss::IndexFlat*>(ivf.quantizer) != nullptr;
-  const auto assigner = make_assigner(ivf.d, by_l2 ? faiss::METRIC_L2 : ivf.quantizer->metric_type);
+  Assigner assigner(ivf.d, by_l2 ? faiss::METRIC_L2 : ivf.quantizer->metric_type, false);
   const absl::Cleanup restore = [&ivf, own = ivf.clustering_index] { ivf.clustering_index = own; };
   if (quickly && ivf.clustering_index == nullptr && (by_l2 || flat))
-    ivf.clustering_index = assigner.get();
+    ivf.clustering_index = &assigner;
   ivf.IndexIVF::train(n, x);
 }
 

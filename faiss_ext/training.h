@@ -8,7 +8,7 @@ namespace faiss_aps {
 /// our 8-bit router.
 void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickly);
 
-/// A flat index for faiss::Clustering, whose search for one neighbour uses the 8-bit router.
-std::unique_ptr<faiss::Index> make_assigner(int d, faiss::MetricType metric);
+/// A short k-means, for maintenance. For inner product the centres have unit length. n > count.
+std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType metric, size_t count);
 
 }  // namespace faiss_aps

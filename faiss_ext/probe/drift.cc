@@ -21,9 +21,14 @@ bool Drift::add(const Signature& signature, const Signature& spread) {
   bool moved = false;
   for (size_t i = 0; i < signature.size(); ++i) {
     const float away = signature[i] - reference[i];
-    if (forming) reference[i] += away / static_cast<float>(seen);
+    if (forming) {
+      reference[i] += away / static_cast<float>(seen);
+      squares[i] += away * (signature[i] - reference[i]);
+    }
     if (seen <= kSettled) continue;
-    const float step = std::clamp(away / spread[i], -kMostStep, kMostStep);
+    const float step =
+        std::clamp(away / std::max(spread[i], std::sqrt(squares[i] / static_cast<float>(seen))),
+                   -kMostStep, kMostStep);
     above[i] = std::max(0.0F, above[i] + step - kSlack);
     below[i] = std::max(0.0F, below[i] - step - kSlack);
     moved = moved || std::max(above[i], below[i]) > kAlarm;

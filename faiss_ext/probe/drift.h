@@ -13,7 +13,8 @@ struct Drift {
   static constexpr size_t kSettled = 128;
 
   Signature reference{};
-  size_t seen = 0;  ///< signatures in the reference
+  size_t seen = 0;      ///< signatures in the reference
+  Signature squares{};  ///< of their deviations from it
   Signature above{};
   Signature below{};
 
@@ -22,7 +23,7 @@ struct Drift {
     return {.reference = reference, .seen = 4 * kSettled};
   }
 
-  /// Returns true if the mean has moved. `spread` is the scale of each number.
+  /// Returns true if the mean has moved. `spread` is the least scale of each number.
   bool add(const Signature& signature, const Signature& spread);
 
   /// Whether the reference is too close to `other` for this test to tell them apart.

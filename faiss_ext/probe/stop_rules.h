@@ -25,6 +25,7 @@ class YieldRule final : public StopRule {
   const std::optional<Signature>& signature() const { return signature_; }
   Kind kind() const { return kind_; }
   const Plan& plan() const { return plan_; }
+  const Ranker& ranker() const { return ranker_; }
 
   /// The share of the true answers that the model, uncorrected, expects the search to have missed.
   float yield_left(const Frontier& frontier, size_t all_lists) const;

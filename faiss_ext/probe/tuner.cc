@@ -23,7 +23,7 @@ constexpr double kAuditShare = 0.012;
 constexpr size_t kLeastGap = 500;
 // Learning may run up this many audits, so queries that never settle cannot slow the index for
 // long.
-constexpr double kMostAllowance = 6000;
+constexpr double kMostAllowance = 10'000;
 
 // Classes of filter share and of range size are this factor apart.
 constexpr double kClassRatio = 8;
@@ -165,10 +165,11 @@ Plan Tuner::plan(Kind kind, Goal goal) {
   return plan_for(stream_for(kind), kind, goal);
 }
 
-// With no allowance for learning anew, the old audits stay: such a stream is one mixture.
-void Tuner::begin_again(Stream& stream) {
+// With no allowance for learning anew, plain queries keep their old audits: such a stream is one
+// mixture. One filter says too little about the next for that, so those streams turn cautious.
+void Tuner::begin_again(Stream& stream, Kind kind) {
   stream.drift = {};
-  if (allowance_ < kWindow / 2.0) return;
+  if (allowance_ < kWindow / 2.0 && may_trust(kind)) return;
   static_cast<Learned&>(stream) = {.trusting = false, .audit_work = stream.audit_work};
   stream.audits_wanted = kLeastToLearn;
   stream.last_audit = 0;
@@ -179,7 +180,7 @@ void Tuner::begin_again(Stream& stream) {
 bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double work) {
   const std::scoped_lock lock(mutex_);
   Stream& stream = stream_for(kind);
-  if (stream.drift.add(signature, stream.spread)) begin_again(stream);
+  if (stream.drift.add(signature, stream.spread)) begin_again(stream, kind);
   ++stream.queries;
   if (!stream.trusting && stream.queries == Drift::kSettled && may_trust(kind) &&
       stream.drift.resembles(calibration_.mean(kind.k), stream.spread) &&
@@ -194,10 +195,10 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double wor
     allowance_ = std::min(kMostAllowance, allowance_ + kAuditShare * work / stream.audit_work);
   }
   const size_t gap = stream.queries - stream.last_audit;
-  const bool learning = !stream.trusting && stream.audits < stream.audits_wanted &&
-                        (allowance_ >= 1 || stream.audits < kLeastAudits);
+  const bool learning = !stream.trusting && stream.audits < stream.audits_wanted && allowance_ >= 1;
   constexpr size_t kEarlyShare = 3;  // At first the gap is a third of the queries so far.
-  const bool early = stream.audits < kLeastAudits && kEarlyShare * gap >= stream.queries;
+  const bool early =
+      stream.trusting && stream.audits < kLeastAudits && kEarlyShare * gap >= stream.queries;
   const bool routine = gap >= kLeastGap && stream.savings >= stream.audit_work;
   if (!learning && !early && !routine) return false;
   if (learning) allowance_ = std::max(0.0, allowance_ - 1);
@@ -235,7 +236,7 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
   stream.audits_wanted = audits_to_learn(stream.outcomes, in_use, goal);
 
   if (falls_short(stream.outcomes, kLeastAudits, in_use, goal) && known > kLeastAudits) {
-    begin_again(stream);
+    begin_again(stream, kind);
   } else if (stream.trusting) {
     // Once the audits know as much as the calibration, they are the better guide.
     stream.trusting =

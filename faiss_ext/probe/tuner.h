@@ -102,7 +102,7 @@ class Tuner {
   Plan plan_for(Stream& stream, Kind kind, Goal goal);
   Setting choose_setting(const Stream& stream, Kind kind, Goal goal) const;
   bool may_trust(Kind kind) const;
-  void begin_again(Stream& stream);
+  void begin_again(Stream& stream, Kind kind);
   void digest(Stream& stream, Kind kind, Goal goal);
 
   mutable std::mutex mutex_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/math/statistics/bivariate_statistics.hpp>
+#include <boost/math/statistics/univariate_statistics.hpp>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -11,10 +13,6 @@ namespace {
 
 constexpr size_t kLeastWindow = 32;
 constexpr size_t kWindowPerScanned = 8;
-
-// Offsets beyond these say nothing more, and would let the square dominate.
-constexpr float kLeastOffset = -1;
-constexpr float kMostOffset = 2;
 
 constexpr float kLeastExcess = 0.02F;
 constexpr float kMostExcess = 20;
@@ -88,8 +86,9 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   }
 
   offsets_.resize(cells.size());
-  caps_->geometry().offsets(ball_of(results, setup), cells, offsets_);
-  for (float& t : offsets_) t = t > kLeastOffset ? std::min(t, kMostOffset) : kLeastOffset;
+  ball_ = ball_of(results, setup);
+  caps_->geometry().offsets(ball_, cells, offsets_);
+  for (float& t : offsets_) t = clamp_offset(t);
   dimension_ = caps_->dimension(results, setup.origin, model_.dimension_scale);
   log_shares_ = caps_->log_shares(dimension_);
 
@@ -141,6 +140,27 @@ Signature Ranker::signature(const Frontier& frontier) const {
   }
   return {search_[kLogDimension] - rough_log(model_.dimension_scale), offsets_[0],
           offsets_[std::min(kFarRank, offsets_.size() - 1)], best};
+}
+
+Footprint Ranker::footprint(const Frontier& frontier) const {
+  constexpr float kFlattest = -1;
+  // The line is fitted near the threshold: on the scanned lists, and three times as many more.
+  const size_t near = std::min(scores_.size(), 4 * frontier.lists + 4);
+  float slope = kFlattest;
+  if (near > 2) {
+    const auto t = std::span(offsets_).subspan(1, near - 1);
+    const auto score = std::span(scores_).subspan(1, near - 1);
+    slope = std::fmin(
+        boost::math::statistics::covariance(t, score) / boost::math::statistics::variance(t),
+        kFlattest);
+  }
+  // The threshold lets as many lists through as were scanned.
+  std::vector<float> sorted = offsets_;
+  sorted.resize(std::max(sorted.size(), frontier.lists + 1), kMostOffset);
+  const auto first_out = sorted.begin() + static_cast<ptrdiff_t>(frontier.lists);
+  std::ranges::nth_element(sorted, first_out);
+  return {ball_, std::isfinite(slope) ? slope : kFlattest,
+          (*first_out + *std::max_element(sorted.begin(), first_out)) / 2};
 }
 
 float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {

@@ -40,6 +40,14 @@ inline constexpr size_t kFeatures = kListFeatures + kCrossed * kSearchFeatures;
 using Features = std::array<float, kFeatures>;
 using Weights = Features;
 
+/// Offsets beyond these say nothing more, and would let the square dominate.
+inline constexpr float kLeastOffset = -1;
+inline constexpr float kMostOffset = 2;
+
+inline float clamp_offset(float t) {
+  return t > kLeastOffset ? std::min(t, kMostOffset) : kLeastOffset;
+}
+
 struct YieldModel {
   Weights weights{};
   float dimension_scale = 1;
@@ -47,6 +55,14 @@ struct YieldModel {
 
 /// A few numbers that every query gives for free, and that move when the queries change.
 using Signature = std::array<float, 4>;
+
+/// The stop rule as one query met it, in a form that can judge lists which do not exist yet:
+/// a list at cap offset t scores about slope * (t - threshold) above the level.
+struct Footprint {
+  Ball ball{};
+  float slope = 0;
+  float threshold = 0;
+};
 
 /// Scores the lists near one query by log(yield / cost). Reusable.
 class Ranker {
@@ -64,6 +80,8 @@ class Ranker {
   Features features(size_t rank) const;
   float dimension() const { return dimension_; }
   Signature signature(const Frontier& frontier) const;
+
+  Footprint footprint(const Frontier& frontier) const;
 
   /// The yield left in unscanned lists.
   float remaining(const Frontier& frontier, size_t all_lists) const;
@@ -88,6 +106,7 @@ class Ranker {
   std::array<float, kSearchFeatures> search_{};
   Caps::Row log_shares_{};
   float dimension_ = 0;
+  Ball ball_{};
 };
 
 }  // namespace faiss_aps::probe

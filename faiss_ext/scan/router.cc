@@ -178,22 +178,31 @@ Router::Router(const float* centroids, size_t count, size_t d)
   for (size_t j = 0; j < d; ++j) mean_[j] = static_cast<float>(sum[j] / static_cast<double>(count));
 
   table_.quads = hwy::DivCeil(d, 4);
+  resize(centroids, count);
+  for (size_t c = 0; c < count; ++c) update(c);
+}
+
+void Router::resize(const float* centroids, size_t count) {
+  centroids_ = centroids;
+  count_ = count;
   table_.padded = hwy::RoundUpTo(count, kTile);
-  table_.levels.assign(4 * table_.quads * table_.padded, kCentroidZero);
+  table_.levels.resize(4 * table_.quads * table_.padded, kCentroidZero);
   table_.steps.resize(table_.padded);
-  table_.squared_norms.assign(table_.padded, std::numeric_limits<float>::infinity());
-  std::vector<float> centred(hwy::RoundUpTo(d, 16));
-  std::vector<int8_t> levels(centred.size());
-  for (size_t c = 0; c < count; ++c) {
-    const Quantised centroid = HWY_DYNAMIC_DISPATCH(quantise)(
-        centroids + c * d, mean_.data(), d, kCentroidLevels, centred.data(), levels.data());
-    uint8_t* column = &table_.levels[4 * (c / kTile * kTile * table_.quads + c % kTile)];
-    for (size_t j = 0; j < d; ++j) column[j / 4 * 4 * kTile + j % 4] = levels[j] + kCentroidZero;
-    table_.steps[c] = centroid.step;
-    table_.squared_norms[c] = centroid.squared_norm;
-    largest_step_ = std::max(largest_step_, centroid.step);
-    largest_norm_ = std::max(largest_norm_, std::sqrt(centroid.squared_norm));
-  }
+  table_.squared_norms.resize(count);
+  table_.squared_norms.resize(table_.padded, std::numeric_limits<float>::infinity());
+  centred_.resize(hwy::RoundUpTo(d_, 16));
+  levels_.resize(centred_.size());
+}
+
+void Router::update(size_t c) {
+  const Quantised centroid = HWY_DYNAMIC_DISPATCH(quantise)(
+      centroids_ + c * d_, mean_.data(), d_, kCentroidLevels, centred_.data(), levels_.data());
+  uint8_t* column = &table_.levels[4 * (c / kTile * kTile * table_.quads + c % kTile)];
+  for (size_t j = 0; j < d_; ++j) column[j / 4 * 4 * kTile + j % 4] = levels_[j] + kCentroidZero;
+  table_.steps[c] = centroid.step;
+  table_.squared_norms[c] = centroid.squared_norm;
+  largest_step_ = std::max(largest_step_, centroid.step);
+  largest_norm_ = std::max(largest_norm_, std::sqrt(centroid.squared_norm));
 }
 
 void Router::estimate(size_t n, const float* x, Scratch& scratch, float* errors) const {

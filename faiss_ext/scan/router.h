@@ -28,6 +28,11 @@ class Router {
   /// `centroids` must outlive the router.
   Router(const float* centroids, size_t count, size_t d);
 
+  /// Follows centroids that have moved in memory, or changed in number. New ones need update().
+  /// Shrinking does not throw.
+  void resize(const float* centroids, size_t count);
+  void update(size_t centroid);
+
   /// The distance to each centroid. The least is exact, as are those too small for integers to
   /// resolve.
   std::span<float> distances(const float* query, Scratch& scratch) const;
@@ -62,6 +67,8 @@ class Router {
   Table table_;
   float largest_step_ = 0;
   float largest_norm_ = 0;
+  std::vector<float> centred_;  // for update()
+  std::vector<int8_t> levels_;
 };
 
 }  // namespace faiss_aps::scan

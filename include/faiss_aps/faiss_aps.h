@@ -15,12 +15,14 @@
 #include "faiss_aps/geometry.h"
 #include "faiss_aps/index_ivf_flat_aps.h"
 #include "faiss_aps/index_ivf_pq_aps.h"
+#include "faiss_aps/maintenance.h"
 #include "faiss_aps/statistics.h"
 
 namespace faiss_aps {
 
 /// FAISS's factory, with the token "APS" or, for example, "APS0.9": "IVF4096,APS" or
 /// "IVF4096,PQ32,APS". After it, "Rerank", "Rerank(SQfp16)" or "Rerank(SQ8)" keeps the originals.
+/// The prefix "Maintain," puts the IVF index in an IndexMaintained: "Maintain,IVF,APS".
 faiss::Index* index_factory(int d, const char* description,
                             faiss::MetricType metric = faiss::METRIC_L2);
 
@@ -49,6 +51,9 @@ void calibrate(faiss::Index* index, idx_t n, const float* queries);
 
 /// Adaptive::statistics() through wrappers. Throws for shards: ask each one.
 Statistics statistics(const faiss::Index* index);
+
+/// Finishes the pending work of the IndexMaintained inside the wrappers. Throws if there is none.
+MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options = {});
 
 /// The indexes with a recall target inside the wrappers, for their other settings.
 std::vector<Adaptive*> find_adaptive(faiss::Index* index);

@@ -11,6 +11,8 @@ namespace faiss_aps {
 
 struct Description {
   std::string stock;  ///< what FAISS's factory is given
+  bool maintained = false;
+  bool automatic_nlist = false;
   bool adaptive = false;
   std::optional<float> target;
   std::optional<Precision> rerank;

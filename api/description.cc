@@ -1,9 +1,12 @@
-#include "faiss_ext/description.h"
+#include "api/description.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
+#include <deque>
 #include <vector>
 
 #include "faiss_ext/error.h"
@@ -48,7 +51,19 @@ Precision parse_rerank(std::string_view token) {
 Description parse_description(std::string_view text) {
   Description out;
   std::vector<std::string_view> kept;
-  for (const std::string_view token : split(text)) {
+  std::deque<std::string> rewritten;
+  const std::vector<std::string_view> tokens = split(text);
+  out.maintained = std::ranges::count(tokens, "Maintain") > 0;
+  for (std::string_view token : tokens) {
+    // An IndexMaintained keeps ids and reconstructs by them itself, and safely among threads.
+    if (out.maintained && (token == "Maintain" || token == "IDMap" || token == "IDMap2")) continue;
+    if (token == "IVF" || token.starts_with("IVF_")) {
+      if (!out.maintained)
+        fail("in \"%s\", IVF needs a number of lists, or the prefix \"Maintain,\" to choose it",
+             text);
+      out.automatic_nlist = true;
+      token = rewritten.emplace_back(absl::StrCat("IVF1", token.substr(3)));
+    }
     if (token.starts_with("Rerank")) {
       if (!out.adaptive || out.rerank)
         fail("in \"%s\", Rerank must come once, after APS: \"IVF4096,PQ32,APS,Rerank\"", text);
@@ -65,7 +80,7 @@ Description parse_description(std::string_view text) {
     out.target = parse_target(token);
     if (kept.back().starts_with("IVF") || kept.back().starts_with("IMI")) kept.emplace_back("Flat");
   }
-  out.stock = out.adaptive ? absl::StrJoin(kept, ",") : text;
+  out.stock = out.adaptive || out.maintained ? absl::StrJoin(kept, ",") : text;
   return out;
 }
 

@@ -1,4 +1,4 @@
-#include "faiss_ext/wrappers.h"
+#include "api/wrappers.h"
 
 #include <faiss/IndexIDMap.h>
 #include <faiss/IndexRefine.h>
@@ -12,6 +12,7 @@
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "maintenance/maintainer.h"
 
 namespace faiss_aps {
 namespace {
@@ -62,6 +63,14 @@ bool loses_neighbours(const faiss::VectorTransform* step) {
 
 }  // namespace
 
+void Leaf::exclusively(absl::FunctionRef<void()> work) const {
+  maintained() != nullptr ? maintained()->maintainer().exclusively(work) : work();
+}
+
+void Leaf::steadily(absl::FunctionRef<void()> work) const {
+  maintained() != nullptr ? maintained()->maintainer().steadily(work) : work();
+}
+
 std::vector<Leaf> leaves(faiss::Index*& root) {
   std::vector<Leaf> found;
   collect({root, &root}, found);
@@ -84,15 +93,31 @@ std::vector<Adaptive*> find_adaptive(faiss::Index* index) {
 
 void set_recall_target(faiss::Index* index, float target) {
   const std::vector<Leaf> found = adaptive_leaves(index);
-  for (const Leaf& leaf : found) leaf.adaptive()->engine().check_target(target);
-  for (const Leaf& leaf : found) leaf.adaptive()->engine().set_target(target);
+  for (const Leaf& leaf : found)
+    leaf.steadily([&] { leaf.adaptive()->engine().check_target(target); });
+  for (const Leaf& leaf : found)
+    leaf.exclusively([&] { leaf.adaptive()->engine().set_target(target); });
 }
 
 float get_recall_target(const faiss::Index* index) {
   float least = 1;
   for (const Leaf& leaf : adaptive_leaves(index))
-    least = std::min(least, leaf.adaptive()->engine().target());
+    leaf.steadily([&] { least = std::min(least, leaf.adaptive()->engine().target()); });
   return least;
+}
+
+MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options) {
+  const std::vector<Leaf> found = leaves_of(index);
+  if (found.empty() || !std::ranges::all_of(found, &Leaf::maintained)) {
+    fail(
+        "this index, or a part of it, is not maintained: build it with the factory prefix "
+        "\"Maintain,\", or wrap its IVF index in an IndexMaintained");
+  }
+  MaintenanceReport all{.finished = true};
+  MaintainOptions each = options;
+  if (each.seconds) *each.seconds /= static_cast<double>(found.size());
+  for (const Leaf& leaf : found) all += leaf.maintained()->maintain(each);
+  return all;
 }
 
 void calibrate(faiss::Index* index, idx_t n, const float* queries) {
@@ -105,7 +130,7 @@ void calibrate(faiss::Index* index, idx_t n, const float* queries) {
       if (next != x) owned.reset(next);
       x = next;
     }
-    leaf.adaptive()->calibrate(n, x);
+    leaf.exclusively([&] { leaf.adaptive()->calibrate(n, x); });
   }
 }
 
@@ -113,7 +138,17 @@ Statistics statistics(const faiss::Index* index) {
   const std::vector<Leaf> found = adaptive_leaves(index);
   if (found.size() > 1)
     fail("the index has %d parts: ask each of find_adaptive() for its statistics", found.size());
-  Statistics out = found[0].adaptive()->statistics();
+  Statistics out;
+  if (const IndexMaintained* maintained = found[0].maintained()) {
+    maintained->maintainer().read([&](Engine& engine) {
+      out = engine.statistics();
+      // While vectors wait for the codes to be trained, they are in another engine.
+      if (&engine != &maintained->settings().engine())
+        out.recall_target = maintained->settings().engine().target();
+    });
+  } else {
+    out = found[0].adaptive()->statistics();
+  }
   for (const faiss::IndexPreTransform* transform : found[0].transforms) {
     if (std::ranges::any_of(transform->chain, loses_neighbours)) {
       out.reference += " after a lossy transform";

@@ -1,11 +1,12 @@
 // Finds the indexes inside FAISS's wrappers.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <faiss/IndexPreTransform.h>
 
 #include <vector>
 
-#include "faiss_aps/adaptive.h"
+#include "faiss_aps/maintenance.h"
 
 namespace faiss_aps {
 
@@ -16,7 +17,15 @@ struct Leaf {
   faiss::Index* id_map = nullptr;  ///< the innermost around it
   std::vector<const faiss::IndexPreTransform*> transforms;  ///< outermost first
 
-  Adaptive* adaptive() const { return dynamic_cast<Adaptive*>(index); }
+  IndexMaintained* maintained() const { return dynamic_cast<IndexMaintained*>(index); }
+  Adaptive* adaptive() const {
+    return maintained() != nullptr ? &maintained()->settings() : dynamic_cast<Adaptive*>(index);
+  }
+
+  /// These take the locks of an IndexMaintained: see Maintainer. Other indexes leave that to the
+  /// user.
+  void exclusively(absl::FunctionRef<void()> work) const;
+  void steadily(absl::FunctionRef<void()> work) const;
 };
 
 /// In a fixed order. `root` is the slot of the outermost index.

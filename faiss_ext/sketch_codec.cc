@@ -2,7 +2,7 @@
 //   L2:             r = x - c,         u = q - c,         |q - x|^2 = |u|^2 + |r|^2 - 2 <u, r>
 //   inner product:  r = x - <x, c> c,  u = q - <q, c> c,  <q, x> = <q, c> <x, c> + <u, r>
 // In the second, c has unit length, so the lengths of the vectors are carried exactly.
-#include "faiss_ext/flat_codec.h"
+#include "faiss_ext/sketch_codec.h"
 
 #include <cstring>
 #include <optional>
@@ -11,24 +11,37 @@
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/rotation.h"
 #include "faiss_ext/scan/sketch.h"
+#include "faiss_ext/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
 
-const float* floats(const ListView& view, size_t offset) {
-  return reinterpret_cast<const float*>(view.code(offset));
-}
-
-class FlatCodec final : public Codec {
+class SketchCodec final : public Codec {
  public:
+  explicit SketchCodec(const faiss::IndexIVF& ivf) : Codec(ivf) {}
+
   void start(const Centroids& centroids) override {
     centroids_ = &centroids;
+    origin_ = centroids.router().mean();
     rotation_.emplace(centroids.d());
+    sketches_.clear();
+    add_lists();
+  }
+
+  void add_lists() override {
     const size_t width = rotation_->width();
-    sketches_.assign(centroids.size(), scan::Sketch(width));
-    rotated_.resize(centroids.size() * width);
-    for (size_t list = 0; list < centroids.size(); ++list)
-      rotate(centroids[list], &rotated_[list * width]);
+    rotated_.resize(centroids_->size() * width);
+    for (size_t list = sketches_.size(); list < centroids_->size(); ++list)
+      rotate((*centroids_)[list], &rotated_[list * width]);
+    sketches_.resize(centroids_->size(), scan::Sketch(width));
+  }
+
+  void replace_by_last(size_t list) override {
+    const size_t width = rotation_->width();
+    swap_erase(sketches_, list);
+    std::memmove(&rotated_[list * width], &rotated_[sketches_.size() * width],
+                 sizeof(float) * width);
+    rotated_.resize(sketches_.size() * width);
   }
 
   void resize(size_t list, size_t size) override { sketches_[list].resize(size); }
@@ -39,8 +52,9 @@ class FlatCodec final : public Codec {
     const size_t d = centroids_->d();
     const bool by_direction = centroids_->by_direction();
     std::vector<float> residual(rotation_->width());
+    std::vector<float> buffer(d);
     for (size_t i = first; i < view.size; ++i) {
-      const float* x = floats(view, i);
+      const float* x = decode(view, i, buffer.data());
       const float term =
           by_direction ? scan::dot(x, centroid, d) : scan::squared_distance(x, centroid, d);
       rotation_->apply(x, centroid, by_direction ? term : 1, residual.data());
@@ -48,13 +62,13 @@ class FlatCodec final : public Codec {
     }
   }
 
-  const uint8_t* encode(std::span<const faiss::idx_t> /*lists*/, const float* x,
-                        std::vector<uint8_t>& /*buffer*/) const override {
-    return reinterpret_cast<const uint8_t*>(x);
-  }
-
   const float* decode(const ListView& view, size_t offset, float* buffer) const override {
-    const float* x = floats(view, offset);
+    if (lossy()) {
+      ivf().reconstruct_from_offset(static_cast<int64_t>(view.list), static_cast<int64_t>(offset),
+                                    buffer);
+      return buffer;
+    }
+    const auto* x = reinterpret_cast<const float*>(view.code(offset));
     if (reinterpret_cast<uintptr_t>(x) % alignof(float) == 0) return x;
     std::memcpy(buffer, view.code(offset), sizeof(float) * centroids_->d());  // A mapped list.
     return buffer;
@@ -70,12 +84,13 @@ class FlatCodec final : public Codec {
  private:
   class Reader final : public ListReader {
    public:
-    explicit Reader(const FlatCodec& codec)
+    explicit Reader(const SketchCodec& codec)
         : codec_(codec),
           d_(codec.centroids_->d()),
           by_direction_(codec.centroids_->by_direction()),
           rotated_(codec.rotation_->width()),
-          tables_(rotated_.size()) {}
+          tables_(rotated_.size()),
+          buffer_(d_) {}
 
     void set_query(const float* query) override {
       query_ = query;
@@ -97,31 +112,32 @@ class FlatCodec final : public Codec {
     }
 
     void prefetch(const ListView& view, size_t offset) const override {
-      scan::prefetch(view.code(offset), sizeof(float) * d_);
+      scan::prefetch(view.code(offset), codec_.ivf().code_size);
     }
 
     float key(const ListView& view, size_t offset) override {
-      return key_between(query_, floats(view, offset), d_, by_direction_);
+      return key_between(query_, codec_.decode(view, offset, buffer_.data()), d_, by_direction_);
     }
 
    private:
     const float* centroid(size_t list) const { return &codec_.rotated_[list * rotated_.size()]; }
 
-    const FlatCodec& codec_;
+    const SketchCodec& codec_;
     size_t d_;
     bool by_direction_;
     const float* query_ = nullptr;
     scan::Aligned<float> rotated_;
     scan::SketchQuery tables_;
+    std::vector<float> buffer_;
   };
 
   // Taking out the mean first keeps the precision of data that is far from the origin.
   void rotate(const float* x, float* out) const {
-    rotation_->apply(x, centroids_->router().mean().data(), centroids_->by_direction() ? 0 : 1,
-                     out);
+    rotation_->apply(x, origin_.data(), centroids_->by_direction() ? 0 : 1, out);
   }
 
   const Centroids* centroids_ = nullptr;
+  std::vector<float> origin_;
   std::optional<scan::Rotation> rotation_;
   scan::Aligned<float> rotated_;  // the centroids
   std::vector<scan::Sketch> sketches_;
@@ -129,6 +145,8 @@ class FlatCodec final : public Codec {
 
 }  // namespace
 
-std::unique_ptr<Codec> make_flat_codec() { return std::make_unique<FlatCodec>(); }
+std::unique_ptr<Codec> make_sketch_codec(const faiss::IndexIVF& ivf) {
+  return std::make_unique<SketchCodec>(ivf);
+}
 
 }  // namespace faiss_aps

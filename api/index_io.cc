@@ -1,0 +1,122 @@
+// Saving, loading and cloning. Each lets FAISS make the stock index, then adds our state.
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "api/stock_form.h"
+#include "api/upgrade.h"
+#include "faiss_aps/faiss_aps.h"
+#include "faiss_ext/atomic_file.h"
+#include "faiss_ext/envelope.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/state_format.h"
+#include "maintenance/maintainer_format.h"
+
+namespace faiss_aps {
+namespace {
+
+// All that a stock index lacks.
+struct Ours {
+  bool is_subclass = false;
+  EngineState engine;
+  std::optional<MaintainerState> maintainer;
+  std::unique_ptr<Originals> originals;
+};
+
+// FAISS saves and clones no shards, so there is one leaf.
+Leaf only_leaf(const faiss::Index* index) {
+  const std::vector<Leaf> found = leaves_of(index);
+  if (found.size() != 1)
+    fail("shards and replicas cannot be saved or cloned as one index: do each part");
+  return found[0];
+}
+
+// Without the originals, which saving need not copy.
+Ours gather(const Leaf& leaf) {
+  Adaptive& adaptive = *leaf.adaptive();
+  Ours ours{dynamic_cast<Adaptive*>(&adaptive.ivf()) != nullptr, adaptive.engine().state()};
+  if (leaf.maintained() != nullptr) ours.maintainer = leaf.maintained()->maintainer().state();
+  return ours;
+}
+
+void revive(std::unique_ptr<faiss::Index>& stock, Ours ours) {
+  if (ours.is_subclass) edit_leaf(stock, replace_leaf);
+  if (ours.maintainer) edit_leaf(stock, wrap_leaf);
+  const Leaf leaf = only_leaf(stock.get());
+  if (leaf.adaptive() == nullptr) fail("the saved state is damaged: it belongs to no index");
+  leaf.adaptive()->engine().restore(std::move(ours.engine), std::move(ours.originals));
+  if (ours.maintainer) leaf.maintained()->maintainer().restore(std::move(*ours.maintainer));
+}
+
+void write_ours(const Ours& ours, const Originals* originals, faiss::IOWriter& out) {
+  write_section(out, std::array{static_cast<uint8_t>(ours.is_subclass)});
+  write_section(out, encode_state(ours.engine));
+  write_section(out,
+                ours.maintainer ? encode_maintainer(*ours.maintainer) : std::vector<uint8_t>());
+  if (originals != nullptr) originals->write(out);
+}
+
+Ours read_ours(faiss::IOReader& in, const faiss::Index& stock, int io_flags) {
+  Ours ours{.is_subclass = read_section(in) == std::vector<uint8_t>{1},
+            .engine = decode_state(read_section(in))};
+  if (const std::vector<uint8_t> bytes = read_section(in); !bytes.empty())
+    ours.maintainer = decode_maintainer(bytes);
+  const bool mapped = (io_flags & faiss::IO_FLAG_MMAP) == faiss::IO_FLAG_MMAP;
+  if (ours.engine.has_originals)
+    ours.originals = Originals::read(in, only_leaf(&stock).index->d, mapped);
+  return ours;
+}
+
+}  // namespace
+
+void write_index(const faiss::Index* index, faiss::IOWriter* writer) {
+  if (writer == nullptr) fail("the writer is null");
+  const Leaf leaf = only_leaf(index);
+  if (leaf.adaptive() == nullptr) {
+    faiss::write_index(&StockView(*index).get(), writer);
+    return;
+  }
+  leaf.steadily([&] {
+    const Ours ours = gather(leaf);  // first, since bringing it up to date may change `nprobe`
+    write_envelope(*writer, StockView(*index).get(), [&](faiss::IOWriter& out) {
+      write_ours(ours, leaf.adaptive()->engine().originals(), out);
+    });
+  });
+}
+
+void write_index(const faiss::Index* index, const char* path) {
+  if (path == nullptr) fail("the path is null");
+  replace_file(path, [&](faiss::IOWriter& writer) { faiss_aps::write_index(index, &writer); });
+}
+
+faiss::Index* read_index(faiss::IOReader* reader, int io_flags) {
+  if (reader == nullptr) fail("the reader is null");
+  const auto read_sections = [io_flags](std::unique_ptr<faiss::Index>& stock, faiss::IOReader& in) {
+    revive(stock, read_ours(in, *stock, io_flags));
+  };
+  return read_envelope(*reader, io_flags, read_sections).release();
+}
+
+faiss::Index* read_index(const char* path, int io_flags) {
+  if (path == nullptr) fail("the path is null");
+  faiss::FileIOReader reader(path);
+  return faiss_aps::read_index(&reader, io_flags);
+}
+
+faiss::Index* clone_index(const faiss::Index* index) {
+  const Leaf leaf = only_leaf(index);
+  if (leaf.adaptive() == nullptr) return clone_as_stock(*index).release();
+  Ours ours;
+  std::unique_ptr<faiss::Index> copy;
+  leaf.steadily([&] {
+    ours = gather(leaf);
+    if (const Originals* originals = leaf.adaptive()->engine().originals())
+      ours.originals = originals->clone();
+    copy = clone_as_stock(*index);
+  });
+  revive(copy, std::move(ours));
+  only_leaf(copy.get()).adaptive()->max_threads = leaf.adaptive()->max_threads;
+  return copy.release();
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,73 @@
+#include "api/upgrade.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <boost/core/demangle.hpp>
+#include <typeinfo>
+#include <utility>
+
+#include "faiss_aps/faiss_aps.h"
+#include "faiss_ext/engine.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+template <class Ours, class Stock>
+Adaptive& replace(const Leaf& leaf) {
+  auto* ours = new Ours(std::move(dynamic_cast<Stock&>(*leaf.index)));
+  delete leaf.index;
+  *leaf.slot = ours;
+  if (leaf.id_map != nullptr) ours->engine().number_by_position();
+  return *ours;
+}
+
+}  // namespace
+
+// The exact type: FAISS has subclasses of these that store their vectors in other ways.
+bool has_subclass(const faiss::Index& index) {
+  return typeid(index) == typeid(faiss::IndexIVFFlat) || typeid(index) == typeid(faiss::IndexIVFPQ);
+}
+
+IndexMaintained& wrap_leaf(const Leaf& leaf) {
+  auto* ivf = dynamic_cast<faiss::IndexIVF*>(leaf.index);
+  if (ivf == nullptr)
+    fail("%s cannot be maintained: it is not an IVF index",
+         boost::core::demangle(typeid(*leaf.index).name()));
+  auto* maintained = new IndexMaintained(ivf, IndexMaintained::Unprepared());
+  maintained->own_fields = true;
+  *leaf.slot = maintained;
+  return *maintained;
+}
+
+void edit_leaf(std::unique_ptr<faiss::Index>& index, absl::FunctionRef<void(const Leaf&)> edit) {
+  faiss::Index* root = index.release();
+  const absl::Cleanup own_again = [&] { index.reset(root); };
+  edit(leaves(root).at(0));
+}
+
+Adaptive& replace_leaf(const Leaf& leaf) {
+  const std::type_info& type = typeid(*leaf.index);
+  if (!has_subclass(*leaf.index)) {
+    fail(
+        "%s cannot take a recall target: that needs an IndexIVFFlat or an IndexIVFPQ, or an "
+        "IndexMaintained around another IVF index",
+        boost::core::demangle(type.name()));
+  }
+  if (leaf.slot == nullptr) {
+    fail("the IVF index is a shard, or not owned by its wrapper: upgrade it first, then wrap it");
+  }
+  check_space(*leaf.index);
+  if (type == typeid(faiss::IndexIVFPQ)) return replace<IndexIVFPQAPS, faiss::IndexIVFPQ>(leaf);
+  return replace<IndexIVFFlatAPS, faiss::IndexIVFFlat>(leaf);
+}
+
+faiss::Index* upgrade(faiss::Index* stock) {
+  for (const Leaf& leaf : leaves(stock)) {
+    if (leaf.adaptive() == nullptr) replace_leaf(leaf).engine().prepare();
+  }
+  return stock;
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "api/wrappers.h"
+
+namespace faiss_aps {
+
+/// Replaces a stock leaf by our subclass, which has not yet looked at the lists. Throws, changing
+/// nothing, if there is no subclass for it.
+Adaptive& replace_leaf(const Leaf& leaf);
+
+/// Whether replace_leaf() has a subclass for this index.
+bool has_subclass(const faiss::Index& index);
+
+/// Puts an IVF leaf in an IndexMaintained that owns it, and has not yet looked at the lists.
+IndexMaintained& wrap_leaf(const Leaf& leaf);
+
+/// Calls `edit` on the one leaf of an index that may be that leaf itself, and so be replaced.
+void edit_leaf(std::unique_ptr<faiss::Index>& index, absl::FunctionRef<void(const Leaf&)> edit);
+
+}  // namespace faiss_aps

@@ -1,0 +1,37 @@
+// Quake's cost model (Mohoney et al., OSDI 2025). A query costs the sum over lists of
+// access * lambda(size), plus routing. Each delta is in microseconds per query; below zero is a
+// gain.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "faiss_aps/maintenance.h"
+
+namespace faiss_aps::maintenance {
+
+struct Load {
+  double size;
+  double access;  ///< the share of queries that read the list
+};
+
+/// For `ways` equal children, where each halving leaves a child `alpha` of its parent's queries.
+double split_delta(const LatencyTable& latency, Load list, double ways, double alpha);
+
+/// The alpha at which `ways` equal children cost `ratio` times what their parent does to scan.
+double alpha_of(const LatencyTable& latency, double size, double ways, double ratio);
+
+struct Receiver {
+  Load before;
+  Load gained;
+};
+
+double merge_delta(const LatencyTable& latency, Load list, std::span<const Receiver> receivers);
+
+/// An action must gain this much, so that none is undone by its opposite.
+inline double least_gain(const LatencyTable& latency) { return latency.per_list / 3; }
+
+/// Throws if the alpha or the latency table cannot be used.
+void check_options(const MaintenanceOptions& options);
+
+}  // namespace faiss_aps::maintenance

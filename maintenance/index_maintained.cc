@@ -1,0 +1,130 @@
+
+
+#include "faiss_aps/maintenance.h"
+#include "faiss_ext/error.h"
+#include "maintenance/maintainer.h"
+
+namespace faiss_aps {
+namespace {
+
+faiss::IndexIVF& checked(faiss::IndexIVF* ivf) {
+  if (ivf == nullptr) fail("the index to maintain is null");
+  return *ivf;
+}
+
+}  // namespace
+
+IndexMaintained::IndexMaintained(faiss::IndexIVF* ivf) : IndexMaintained(ivf, Unprepared()) {
+  maintainer_->prepare();
+}
+
+IndexMaintained::IndexMaintained(faiss::IndexIVF* ivf, Unprepared /*tag*/)
+    : Index(checked(ivf).d, checked(ivf).metric_type),
+      index(ivf),
+      maintainer_(std::make_unique<Maintainer>(*ivf, *this)) {}
+
+IndexMaintained::~IndexMaintained() {
+  maintainer_.reset();
+  if (own_fields) delete index;
+}
+
+void IndexMaintained::train(idx_t n, const float* x) { maintainer_->train(n, x); }
+void IndexMaintained::add(idx_t n, const float* x) {
+  maintainer_->add(n, x, nullptr, Maintainer::IfPresent::add_again);
+}
+void IndexMaintained::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
+  maintainer_->add(n, x, xids, Maintainer::IfPresent::add_again);
+}
+void IndexMaintained::upsert(idx_t n, const float* x, const idx_t* xids) {
+  maintainer_->add(n, x, xids, Maintainer::IfPresent::replace);
+}
+size_t IndexMaintained::remove_ids(const faiss::IDSelector& sel) {
+  return maintainer_->remove(sel);
+}
+void IndexMaintained::reset() { maintainer_->reset(); }
+MaintenanceReport IndexMaintained::maintain(const MaintainOptions& options) {
+  return maintainer_->maintain(options);
+}
+void IndexMaintained::set_background(bool on) { maintainer_->set_background(on); }
+Adaptive& IndexMaintained::settings() const { return maintainer_->settings(); }
+
+void IndexMaintained::check_compatible_for_merge(const faiss::Index& other) const {
+  const auto* source = dynamic_cast<const IndexMaintained*>(&other);
+  if (source == nullptr || source == this || other.d != d || other.metric_type != metric_type) {
+    fail("can only merge another IndexMaintained of the same dimension and metric");
+  }
+  source->maintainer_->read([](Engine& engine) {
+    if (engine.lossy() && (engine.originals() == nullptr || !engine.originals()->lossless())) {
+      fail(
+          "cannot merge: the other index has only lossy codes, and encoding them again for our "
+          "lists would make them "
+          "less accurate. Add its original vectors instead");
+    }
+  });
+}
+
+void IndexMaintained::merge_from(faiss::Index& other, idx_t add_id) {
+  check_compatible_for_merge(other);
+  std::vector<idx_t> ids;
+  std::vector<float> vectors;
+  dynamic_cast<IndexMaintained&>(other).maintainer_->read(
+      [&](Engine& engine) { Maintainer::export_vectors(engine, ids, vectors); });
+  std::vector<idx_t> shifted = ids;
+  for (idx_t& id : shifted) id += add_id;
+  maintainer_->add(static_cast<idx_t>(ids.size()), vectors.data(), shifted.data(),
+                   Maintainer::IfPresent::refuse);
+  other.remove_ids(faiss::IDSelectorArray(ids.size(), ids.data()));
+}
+
+void IndexMaintained::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
+                             const faiss::SearchParameters* params) const {
+  search_and_reconstruct(n, x, k, distances, labels, nullptr, params);
+}
+
+void IndexMaintained::search_and_reconstruct(idx_t n, const float* x, idx_t k, float* distances,
+                                             idx_t* labels, float* recons,
+                                             const faiss::SearchParameters* params) const {
+  maintainer_->read(
+      [&](Engine& engine) { engine.search(n, x, k, distances, labels, recons, params); });
+}
+
+void IndexMaintained::range_search(idx_t n, const float* x, float radius,
+                                   faiss::RangeSearchResult* result,
+                                   const faiss::SearchParameters* params) const {
+  maintainer_->read([&](Engine& engine) { engine.range_search(n, x, radius, *result, params); });
+}
+
+void IndexMaintained::reconstruct(idx_t key, float* recons) const {
+  maintainer_->read([&](Engine& engine) {
+    if (!engine.ivf().direct_map.hashtable.contains(key)) fail("id %d is not in the index", key);
+    engine.ivf().reconstruct(key, recons);
+  });
+}
+
+MaintenanceReport IndexMaintained::totals() const {
+  MaintenanceReport totals;
+  maintainer_->steadily([&] { totals = maintainer_->totals(); });
+  return totals;
+}
+
+MaintenanceOptions IndexMaintained::maintenance_options() const {
+  MaintenanceOptions options;
+  maintainer_->steadily([&] { options = maintainer_->scheduler().state.options; });
+  return options;
+}
+
+void IndexMaintained::set_maintenance_options(const MaintenanceOptions& options) {
+  maintenance::check_options(options);
+  maintainer_->steadily([&] {
+    maintainer_->scheduler().state.options = options;
+    maintainer_->scheduler().forget();
+  });
+}
+
+std::optional<LatencyTable> IndexMaintained::latency_table() const {
+  std::optional<LatencyTable> table;
+  maintainer_->steadily([&] { table = maintainer_->scheduler().latency(); });
+  return table;
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,232 @@
+#include "maintenance/maintainer.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/container/flat_hash_set.h>
+#include <faiss/IndexHNSW.h>
+#include <faiss/IndexIVFPQ.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/reranking.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+// Lossy codes are trained once and kept for good, so they wait for a fair sample.
+constexpr size_t kLeastForCodes = 4096;
+
+Adaptive& settings_of(faiss::IndexIVF& ivf, std::optional<maintenance::Attachment>& attachment) {
+  maintenance::check_maintainable(ivf);
+  auto* ours = dynamic_cast<Adaptive*>(&ivf);
+  if (ours != nullptr && ours->engine().has_observer()) fail("the index is maintained already");
+  return ours != nullptr ? *ours : attachment.emplace(ivf);
+}
+
+void check_new(const faiss::DirectMap& map, std::span<const idx_t> ids) {
+  absl::flat_hash_set<idx_t> seen;
+  for (const idx_t id : ids) {
+    if (map.hashtable.contains(id) || !seen.insert(id).second)
+      fail("id %d is in use already. Nothing was changed", id);
+  }
+}
+
+}  // namespace
+
+Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
+    : ivf_(ivf),
+      outer_(outer),
+      settings_(settings_of(ivf, attachment_)),
+      engine_(settings_.engine()),
+      history_(ivf.d, ivf.metric_type == faiss::METRIC_INNER_PRODUCT),
+      scheduler_(engine_, gate_, history_) {
+  if (const auto* graph = dynamic_cast<const faiss::IndexHNSW*>(ivf.quantizer)) {
+    auto empty = std::make_unique<faiss::IndexHNSWFlat>(graph->d, graph->hnsw.nb_neighbors(1),
+                                                        graph->metric_type);
+    empty->hnsw.efSearch = graph->hnsw.efSearch;
+    empty->hnsw.efConstruction = graph->hnsw.efConstruction;
+    graph_ = std::move(empty);
+  }
+  ivf.set_direct_map_type(faiss::DirectMap::Hashtable);
+  if (!ivf.is_trained) open_nursery();
+  outer_.ntotal = ivf.ntotal;
+  totals_.lists_before = totals_.lists_after = ivf.nlist;
+  engine_.set_observer(&history_);
+}
+
+Maintainer::~Maintainer() {
+  background_.reset();
+  engine_.set_observer(nullptr);
+}
+
+void Maintainer::prepare() {
+  engine_.refresh();
+  scheduler_.calibrate();
+}
+
+void Maintainer::read(absl::FunctionRef<void(Engine&)> work) {
+  const auto among_readers = gate_.read();
+  work(active());
+}
+
+void Maintainer::steadily(absl::FunctionRef<void()> work) {
+  const std::scoped_lock only_writer(writer_);
+  work();
+}
+
+void Maintainer::exclusively(absl::FunctionRef<void()> work) {
+  const std::scoped_lock only_writer(writer_);
+  const auto alone = gate_.write();
+  work();
+}
+
+// `change` returns the number of vectors that it wrote.
+void Maintainer::write(absl::FunctionRef<size_t()> change) {
+  const probe::ThreadLimit limit(settings_.max_threads);
+  const std::scoped_lock only_writer(writer_);
+  size_t written = 0;
+  {
+    const auto alone = gate_.write();
+    const absl::Cleanup catch_up = [this] {
+      active().prepare();
+      outer_.ntotal = active().ivf().ntotal;
+    };
+    written = change();
+  }
+  after_write(written);
+}
+
+size_t Maintainer::least_to_train() const {
+  const auto* with_pq = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf_);
+  return engine_.lossy() ? std::max(kLeastForCodes, with_pq != nullptr ? 4 * with_pq->pq.ksub : 0)
+                         : 1;
+}
+
+void Maintainer::open_nursery() {
+  auto quantizer = std::make_unique<faiss::IndexFlat>(ivf_.d, ivf_.metric_type);
+  quantizer->add(1, std::vector<float>(ivf_.d).data());
+  nursery_ = std::make_unique<IndexIVFFlatAPS>(quantizer.get(), ivf_.d, 1, ivf_.metric_type);
+  nursery_->own_fields = quantizer.release() != nullptr;
+  nursery_->recall_target = 1;
+  nursery_->set_direct_map_type(faiss::DirectMap::Hashtable);
+  nursery_->engine().set_observer(
+      &history_);  // It is never calibrated, so it is exact at any target.
+}
+
+void Maintainer::train_now(idx_t n, const float* x) {
+  const bool has_centroids = static_cast<size_t>(ivf_.quantizer->ntotal) == ivf_.nlist;
+  if (!has_centroids) {
+    // Only a start: the cost model takes it from here.
+    const size_t wanted = automatic_nlist_ ? static_cast<size_t>(1.5 * std::sqrt(n)) : ivf_.nlist;
+    const size_t per_list = automatic_nlist_ ? 128 : ivf_.cp.min_points_per_centroid;
+    engine_.set_nlist(std::max<size_t>(1, std::min(wanted, n / std::max<size_t>(per_list, 1))));
+  }
+  const absl::Cleanup restore = [this, least = ivf_.cp.min_points_per_centroid] {
+    ivf_.cp.min_points_per_centroid = least;
+  };
+  ivf_.cp.min_points_per_centroid = 1;  // FAISS would warn about a single list.
+  engine_.train(n, x);
+}
+
+// Trains on what the nursery holds, unless that is done, and moves it in.
+void Maintainer::leave_nursery() {
+  std::vector<idx_t> ids;
+  std::vector<float> vectors;
+  export_vectors(nursery_->engine(), ids, vectors);
+  const auto n = static_cast<idx_t>(ids.size());
+  if (!ivf_.is_trained) train_now(n, vectors.data());
+  engine_.add(n, vectors.data(), ids.data(), nullptr);
+  engine_.note_id(nursery_->engine().automatic_ids(1)[0] - 1);
+  nursery_.reset();
+}
+
+void Maintainer::train(idx_t n, const float* x) {
+  check_vectors(n, x, ivf_.d, "train on");
+  write([&] {
+    if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
+      if (!ivf_.is_trained) train_now(n, x);
+      leave_nursery();
+    }
+    return 0;
+  });
+}
+
+void Maintainer::add(idx_t n, const float* x, const idx_t* ids, IfPresent if_present) {
+  const bool replace = if_present == IfPresent::replace;
+  check_vectors(n, x, ivf_.d, replace ? "upsert" : "add");
+  if (replace && n > 0 && ids == nullptr) fail("upsert needs an id for each vector");
+  write([&] {
+    // The nursery does not know that an index with originals will take each id only once.
+    const bool must_be_new =
+        if_present == IfPresent::refuse || (!replace && nursery_ && engine_.originals() != nullptr);
+    if (must_be_new && ids != nullptr)
+      check_new(active().ivf().direct_map, {ids, static_cast<size_t>(n)});
+    if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
+      if (!ivf_.is_trained) train_now(n, x);
+      leave_nursery();
+    }
+    if (replace) {
+      active().update(n, ids, x, false);
+    } else {
+      active().add(n, x, ids, nullptr);
+    }
+    return n;
+  });
+}
+
+size_t Maintainer::remove(const faiss::IDSelector& selector) {
+  size_t removed = 0;
+  write([&] { return removed = active().remove(selector); });
+  return removed;
+}
+
+void Maintainer::reset() {
+  write([&] {
+    active().reset();
+    scheduler_.forget();
+    return 0;
+  });
+}
+
+void Maintainer::export_vectors(Engine& engine, std::vector<idx_t>& ids,
+                                std::vector<float>& vectors) {
+  engine.refresh();
+  const ListStore& store = engine.store();
+  std::vector<float> buffer(store.centroids().d());
+  for (size_t list = 0; list < store.centroids().size(); ++list) {
+    const ListView view = store.open(list);
+    for (size_t i = 0; i < view.size; ++i) {
+      const float* x = best_vector(store, engine.originals(), view, i, buffer.data());
+      ids.push_back(view.ids[i]);
+      vectors.insert(vectors.end(), x, x + buffer.size());
+    }
+  }
+}
+
+MaintainerState Maintainer::state() {
+  MaintainerState state{scheduler_.state, automatic_nlist_};
+  if (nursery_) {
+    export_vectors(nursery_->engine(), state.waiting_ids, state.waiting);
+    state.last_id = nursery_->engine().automatic_ids(1)[0] - 1;
+  }
+  return state;
+}
+
+void Maintainer::restore(MaintainerState state) {
+  if (state.waiting.size() != state.waiting_ids.size() * ivf_.d)
+    fail("the saved state is damaged: its waiting vectors are cut");
+  scheduler_.state = std::move(state.scheduler);
+  automatic_nlist_ = state.automatic_nlist;
+  if (!state.waiting_ids.empty() && !nursery_) open_nursery();
+  if (nursery_) {
+    nursery_->add_with_ids(static_cast<idx_t>(state.waiting_ids.size()), state.waiting.data(),
+                           state.waiting_ids.data());
+    nursery_->engine().note_id(state.last_id);
+  }
+  outer_.ntotal = active().ivf().ntotal;
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,113 @@
+// What is behind an IndexMaintained: its locks, its start from nothing, and the pace of
+// maintenance.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "faiss_aps/index_ivf_flat_aps.h"
+#include "maintenance/background.h"
+#include "maintenance/families.h"
+#include "maintenance/scheduler.h"
+
+namespace faiss_aps {
+
+/// What is saved beside the engine's state.
+struct MaintainerState {
+  maintenance::SchedulerState scheduler;
+  bool automatic_nlist = false;
+  std::vector<idx_t> waiting_ids;  ///< of the vectors that wait for the codes to be trained
+  std::vector<float> waiting;
+  idx_t last_id = -1;  ///< handed out meanwhile
+};
+
+class Maintainer {
+ public:
+  /// What to do with an id that is in the index already.
+  enum class IfPresent : uint8_t { add_again, replace, refuse };
+
+  Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer);
+  ~Maintainer();
+  Maintainer(const Maintainer&) = delete;
+  Maintainer& operator=(const Maintainer&) = delete;
+
+  Adaptive& settings() const { return settings_; }
+
+  /// Reads the index for the first time, and calibrates it.
+  void prepare();
+
+  /// Lets training choose `nlist`.
+  void choose_nlist() { automatic_nlist_ = true; }
+
+  /// Runs among searches, on the engine that holds the vectors now.
+  void read(absl::FunctionRef<void(Engine&)> work);
+
+  /// Runs with the index to itself.
+  void exclusively(absl::FunctionRef<void()> work);
+
+  /// Runs with no other writer, while searches go on.
+  void steadily(absl::FunctionRef<void()> work);
+
+  void train(idx_t n, const float* x);
+  void add(idx_t n, const float* x, const idx_t* ids, IfPresent if_present);
+  size_t remove(const faiss::IDSelector& selector);
+  void reset();
+  MaintenanceReport maintain(const MaintainOptions& options);
+  void set_background(bool on);
+
+  // These need steadily() or exclusively().
+  maintenance::Scheduler& scheduler() { return scheduler_; }
+  const MaintenanceReport& totals() const { return totals_; }
+  MaintainerState state();
+  void restore(MaintainerState state);
+
+  /// All ids and vectors, as well as they are known. Needs read() or steadily().
+  static void export_vectors(Engine& engine, std::vector<idx_t>& ids, std::vector<float>& vectors);
+
+ private:
+  Engine& active() { return nursery_ ? nursery_->engine() : engine_; }
+
+  // maintainer.cc
+  size_t least_to_train() const;
+  void train_now(idx_t n, const float* x);
+  void open_nursery();
+  void leave_nursery();
+  void write(absl::FunctionRef<size_t()> change);
+
+  // passes.cc
+  void after_write(size_t written) noexcept;
+  bool background_step() noexcept;
+  bool slice(bool is_free);
+  bool lacks_graph() const;
+  void restore_graph();
+  void record(MaintenanceReport& report, double seconds);
+  void note_failure(const std::exception& error) noexcept;
+
+  faiss::IndexIVF& ivf_;
+  faiss::Index& outer_;
+  std::optional<maintenance::Attachment> attachment_;
+  Adaptive& settings_;
+  Engine& engine_;
+  std::unique_ptr<IndexIVFFlatAPS>
+      nursery_;  // holds the vectors, exactly, until the codes can be trained
+  std::unique_ptr<faiss::Index> graph_;  // an empty HNSW like the user's, if that is what it had
+  bool automatic_nlist_ = false;
+
+  std::mutex writer_;  // taken before the gate
+  maintenance::Gate gate_;
+  maintenance::History history_;
+  maintenance::Scheduler scheduler_;
+  MaintenanceReport totals_;
+  size_t credit_ = 0;  // vectors that maintenance may handle
+  size_t unseen_ = 0;  // credit earned since the last look for work
+
+  std::unique_ptr<maintenance::Background> background_;
+};
+
+}  // namespace faiss_aps

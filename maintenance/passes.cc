@@ -1,0 +1,209 @@
+// When maintenance runs: in slices that writes pay for, on a thread, or to the end when asked.
+#include <absl/strings/str_format.h>
+#include <faiss/clone_index.h>
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <thread>
+
+#include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
+#include "maintenance/maintainer.h"
+
+namespace faiss_aps {
+namespace {
+
+// Each vector written lets maintenance handle this many. That is enough to keep up with any drift.
+constexpr size_t kCreditPerWrite = 4;
+// One commit handles about this many vectors, so that searches wait only briefly.
+constexpr size_t kRoundBudget = 16384;
+// Looking for work reads every list's size and count, so it waits for as much credit.
+constexpr size_t kLeastCredit = 2048;
+// Putting a centroid into a graph costs about as much as moving this many vectors.
+constexpr size_t kGraphCost = 100;
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+std::string summarise(const MaintenanceReport& report, bool dry_run) {
+  const std::string basis =
+      report.queries_seen > 0
+          ? absl::StrFormat("judged on the last %d queries", report.queries_seen)
+          : "with no query history, so queries were taken to follow the data";
+  const std::string rest = absl::StrFormat("%d failed verification%s", report.discarded,
+                                           report.finished ? "" : "; work is left");
+  if (report.splits + report.merges + report.refinements + report.compactions == 0) {
+    return absl::StrFormat(
+        "Nothing to do: no split or merge would pay, no list is oversized and none has drifted "
+        "(%s; %s).",
+        basis, rest);
+  }
+  return absl::StrFormat(
+      "%s %d, merged %d, refined %d and compacted %d lists, to save a predicted %.2g us per query "
+      "(%s; %s).",
+      dry_run ? "Would have split" : "Split", report.splits, report.merges, report.refinements,
+      report.compactions, report.predicted_gain, basis, rest);
+}
+
+}  // namespace
+
+// Lists are edited under a flat quantizer. The user's kind of graph is built anew when they are at
+// rest.
+bool Maintainer::lacks_graph() const {
+  return graph_ && typeid(*ivf_.quantizer) != typeid(*graph_) && !engine_.anchored();
+}
+
+void Maintainer::restore_graph() {
+  std::unique_ptr<faiss::Index> graph(faiss::clone_index(graph_.get()));
+  graph->add(static_cast<idx_t>(ivf_.nlist), engine_.store().centroids().anchor(0));
+  const auto alone = gate_.write();
+  engine_.swap_quantizer(std::move(graph));
+}
+
+MaintenanceReport& MaintenanceReport::operator+=(const MaintenanceReport& other) {
+  for (const auto count :
+       {&MaintenanceReport::splits, &MaintenanceReport::merges, &MaintenanceReport::refinements,
+        &MaintenanceReport::compactions, &MaintenanceReport::discarded,
+        &MaintenanceReport::vectors_moved, &MaintenanceReport::lists_before,
+        &MaintenanceReport::lists_after, &MaintenanceReport::queries_seen}) {
+    this->*count += other.*count;
+  }
+  predicted_gain += other.predicted_gain;
+  seconds += other.seconds;
+  finished = finished && other.finished;
+  actions.insert(actions.end(), other.actions.begin(), other.actions.end());
+  summary += (summary.empty() || other.summary.empty() ? "" : "\n") + other.summary;
+  return *this;
+}
+
+void Maintainer::record(MaintenanceReport& report, double seconds) {
+  report.seconds = seconds;
+  const size_t lists_before = totals_.lists_before;
+  totals_ += report;
+  totals_.actions.clear();
+  totals_.lists_before = lists_before;
+  totals_.lists_after = ivf_.nlist;
+  totals_.queries_seen = history_.queries();
+  totals_.finished = !scheduler_.has_work();
+}
+
+// Does what `credit_` pays for. Returns whether there is more that it could have done.
+bool Maintainer::slice(bool is_free) {
+  const auto start = Clock::now();
+  MaintenanceReport report;
+  const size_t least = kLeastCredit + 2 * ivf_.nlist;
+  size_t work = 0;
+  if (is_free) {
+    credit_ = std::max(kRoundBudget, scheduler_.wanted_budget());
+    work = scheduler_.round(credit_, false, report);
+  } else if (unseen_ >= least) {
+    unseen_ = 0;
+    do {
+      work = scheduler_.round(std::min(credit_, std::max(kRoundBudget, scheduler_.wanted_budget())),
+                              false, report);
+      credit_ -= work;
+    } while (scheduler_.has_work() && credit_ >= std::max(least, scheduler_.wanted_budget()));
+  }
+  const bool more = is_free && scheduler_.has_work();
+  if (!scheduler_.has_work() && lacks_graph() && (is_free || credit_ >= kGraphCost * ivf_.nlist)) {
+    credit_ = 0;
+    restore_graph();
+  }
+  if (!more) scheduler_.calibrate();
+  record(report, seconds_since(start));
+  return more;
+}
+
+// The write is done, so a failure here must not make it look undone. The next pass tries again.
+void Maintainer::after_write(size_t written) noexcept try {
+  if (nursery_) {
+    if (static_cast<size_t>(nursery_->ntotal) < least_to_train()) return;
+    const auto alone = gate_.write();
+    leave_nursery();
+  }
+  const size_t earned = scheduler_.state.options.on_writes ? kCreditPerWrite * written : 0;
+  unseen_ += earned;
+  // Unused credit must not build up into one long pause.
+  credit_ = std::min(credit_, std::max({4 * kRoundBudget, scheduler_.wanted_budget(),
+                                        lacks_graph() ? kGraphCost * ivf_.nlist : 0})) +
+            earned;
+  if (background_ && background_->running()) {
+    background_->wake();
+  } else {
+    slice(false);
+  }
+} catch (const std::exception& error) {
+  note_failure(error);
+}
+
+void Maintainer::note_failure(const std::exception& error) noexcept try {
+  totals_.summary = std::string("The last failure: ") + error.what();
+} catch (const std::bad_alloc&) {
+  totals_.summary.clear();
+}
+
+MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
+  if (options.seconds && !(*options.seconds >= 0))
+    fail("the time budget is %g seconds, and must be 0 or more", *options.seconds);
+  const probe::ThreadLimit limit(settings_.max_threads);
+  const auto start = Clock::now();
+  const auto in_time = [&] { return !options.seconds || seconds_since(start) < *options.seconds; };
+  MaintenanceReport report;
+  std::unique_lock only_writer(writer_);
+  report.lists_before = report.lists_after = active().ivf().nlist;
+  if (nursery_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
+    if (!nursery_) scheduler_.calibrate();
+    report.finished = true;
+    report.summary = nursery_ || ivf_.ntotal == 0
+                         ? "Nothing to do: the index is so small that it is searched exactly."
+                         : "Nothing to do: the policy is none.";
+    return report;
+  }
+  engine_.refresh();
+  while (!report.finished && in_time()) {
+    const size_t budget = options.dry_run ? std::numeric_limits<size_t>::max()
+                                          : std::max(kRoundBudget, scheduler_.wanted_budget());
+    scheduler_.round(budget, options.dry_run, report);
+    report.finished = !scheduler_.has_work();
+    if (options.dry_run) break;
+    if (report.finished && engine_.calibration_is_due()) {
+      scheduler_.calibrate();
+      report.finished = false;  // A new calibration can change what the lists cost.
+    }
+    only_writer.unlock();  // Writers get their turn between rounds.
+    std::this_thread::yield();
+    only_writer.lock();
+  }
+  if (!options.dry_run) {
+    if (report.finished && lacks_graph()) restore_graph();
+    record(report, seconds_since(start));
+  }
+  report.lists_after = ivf_.nlist;
+  report.summary = summarise(report, options.dry_run);
+  return report;
+}
+
+bool Maintainer::background_step() noexcept {
+  const probe::ThreadLimit alone(1);  // The other cores are for searches.
+  const std::scoped_lock only_writer(writer_);
+  try {
+    return !nursery_ && slice(true);
+  } catch (const std::exception& error) {
+    note_failure(error);
+    return false;
+  }
+}
+
+void Maintainer::set_background(bool on) {
+  auto swapped =
+      on ? std::make_unique<maintenance::Background>([this] { return background_step(); })
+         : nullptr;
+  // The old thread may be waiting for the lock, so it is joined after the lock is let go.
+  steadily([&] { background_.swap(swapped); });
+}
+
+}  // namespace faiss_aps

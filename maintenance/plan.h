@@ -1,0 +1,73 @@
+// What one round of maintenance works from, and what it decides.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "faiss_aps/maintenance.h"
+#include "faiss_ext/engine.h"
+#include "maintenance/cost_model.h"
+#include "maintenance/replay.h"
+
+namespace faiss_aps::maintenance {
+
+/// The index and its queries, as they stand. Nothing writes to the index while this is in use.
+struct Situation {
+  const Engine& engine;
+  const MaintenanceOptions& options;
+  const LatencyTable& latency;
+  Replay replay;
+  std::vector<double> access;  ///< by list
+  double alpha;                ///< as measured on earlier splits
+  double usual_size;           ///< for MaintenancePolicy::size_thresholds
+
+  const ListStore& store() const { return engine.store(); }
+  Layout layout() const { return {store().centroids(), store().shapes()}; }
+  Load load(size_t list) const {
+    return {static_cast<double>(store().shapes().size(list)), access[list]};
+  }
+  bool by_cost() const { return options.policy == MaintenancePolicy::cost_model; }
+
+  double mean_size() const {
+    return static_cast<double>(store().shapes().vectors()) /
+           static_cast<double>(store().centroids().size());
+  }
+
+  /// A stored vector, as well as it is known.
+  const float* vector(const ListView& view, size_t offset, float* buffer) const;
+
+  /// Up to `count` of a list's vectors, evenly spaced.
+  std::vector<float> sample(size_t list, size_t count) const;
+
+  /// Whether the codes of one list mean the same in another.
+  bool compatible(size_t a, size_t b) const;
+};
+
+/// An action on one list, which is dropped if the action is committed.
+struct Proposal {
+  MaintenanceAction action;
+  bool forced = false;         ///< by the list's size, whatever the cost model says
+  std::vector<float> centres;  ///< of the lists that replace it
+  std::vector<Receiver> receivers;
+  std::vector<size_t> receiver_lists;
+  double readers = 0;  ///< replayed queries behind action.alpha
+  double measured_alpha = 0;
+};
+
+/// No list is larger than this many times the mean after maintenance, unless it cannot be split.
+inline constexpr double kMostOverMean = 4;
+
+/// Estimates. Each returns false if the list needs no such action.
+bool propose_split(const Situation& now, size_t list, Proposal& out);
+bool propose_merge(const Situation& now, size_t list, Proposal& out);
+
+/// Verifications. Each completes the proposal, and sets action.committed and action.reason.
+void verify_split(const Situation& now, Proposal& proposal);
+void verify_merge(const Situation& now, Proposal& proposal);
+void verify_refinement(const Situation& now, Proposal& proposal);
+
+/// Decides where the vectors of the committed proposals go, and which of their neighbours' follow.
+Reshape reassign(const Situation& now, std::span<const Proposal> proposals);
+
+}  // namespace faiss_aps::maintenance

@@ -1,0 +1,102 @@
+#include "maintenance/profile.h"
+
+#include <absl/strings/str_cat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <ctime>
+#include <vector>
+
+#include "faiss_ext/probe/results.h"
+#include "faiss_ext/scan/selection.h"
+
+namespace faiss_aps::maintenance {
+namespace {
+
+// Decisions depend only on ratios of times. Three things keep noise out of those: the clock stops
+// while the thread is not running, each time is the median of several, and ratios are rounded to
+// powers of two.
+constexpr int kRepeats = 5;
+
+double thread_micros() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return 1e6 * static_cast<double>(now.tv_sec) + 1e-3 * static_cast<double>(now.tv_nsec);
+}
+
+// `work` returns how many units it did.
+template <class Work>
+double micros_per_unit(Work work) {
+  std::vector<double> times(kRepeats);
+  for (double& time : times) {
+    const double start = thread_micros();
+    const auto units = static_cast<double>(work());
+    time = (thread_micros() - start) / std::max(units, 1.0);
+  }
+  std::ranges::sort(times);
+  return times[kRepeats / 2];
+}
+
+double rounded_to(double unit, double micros) {
+  return unit * std::exp2(std::round(std::log2(micros / unit)));
+}
+
+}  // namespace
+
+LatencyTable profile(const ListStore& store) {
+  constexpr size_t kLists = 256;  // visited in each repeat, and different each time, as queries do
+  constexpr size_t kCentroids = 1024;
+  constexpr size_t kShort = 16;
+  constexpr size_t kLong = 1024;
+  const size_t d = store.centroids().d();
+  const std::vector<Position> sample = store.sample(2 * kRepeats * kLists);
+  std::vector<float> rows(kCentroids * d);
+  for (size_t i = 0; i < kCentroids; ++i) {
+    const Position position = sample[i % sample.size()];
+    const ListView view = store.open(position.list);
+    std::memmove(&rows[i * d], store.codec().decode(view, position.offset, &rows[i * d]),
+                 sizeof(float) * d);
+  }
+
+  const auto reader = store.codec().reader();
+  reader->set_query(rows.data());
+  scan::Shortlist none;
+  size_t next = 0;
+  const auto scan_lists = [&](size_t most) {
+    size_t vectors = 0;
+    for (size_t i = 0; i < kLists; ++i) {
+      ListView view = store.open(sample[next++ % sample.size()].list);
+      vectors += view.size = store.is_current(view) ? std::min(view.size, most) : 0;
+      reader->shortlist(view, 0, -probe::kInfinity, none);
+    }
+    return vectors;
+  };
+  const double per_vector = std::max(1e-6, micros_per_unit([&] { return scan_lists(kLong); }));
+  const double per_visit = micros_per_unit([&] { return scan_lists(kShort) > 0 ? kLists : 1; });
+
+  const scan::Router router(rows.data(), kCentroids, d);
+  scan::Router::Scratch scratch;
+  scan::Selection selection;
+  const double per_centroid = micros_per_unit([&] {
+    constexpr size_t kQueries = 32;
+    for (size_t i = 0; i < kQueries; ++i) {
+      selection.reset(router.distances(&rows[i * d], scratch));
+      selection.next(kQueries, probe::kInfinity);
+    }
+    return kQueries * kCentroids;
+  });
+
+  // A search also ranks eight lists for each that it visits, which costs about as much again.
+  const double fixed = rounded_to(per_vector, 2 * std::max(per_visit, per_vector));
+  return {{{0, fixed}, {kLong, fixed + kLong * per_vector}},
+          rounded_to(per_vector, std::max(per_centroid, per_vector / 4))};
+}
+
+std::string hardware_name() {
+  return absl::StrCat(scan::simd_target(), " L2 ", sysconf(_SC_LEVEL2_CACHE_SIZE), " L3 ",
+                      sysconf(_SC_LEVEL3_CACHE_SIZE));
+}
+
+}  // namespace faiss_aps::maintenance

@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <optional>
+
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/scan/selection.h"
+#include "maintenance/centre_set.h"
+#include "maintenance/plan.h"
+
+namespace faiss_aps::maintenance {
+namespace {
+
+using faiss::idx_t;
+using Kind = MaintenanceAction::Kind;
+
+// A new centre can win vectors only from lists near it. This many are checked.
+constexpr size_t kNeighbours = 6;
+constexpr size_t kBlock = 4096;
+
+struct Moves {
+  std::vector<Position> from;
+  std::vector<idx_t> to;
+};
+
+// Lists that vectors may go to, by the numbers that they have before any list is dropped.
+struct Targets {
+  std::vector<idx_t> lists;
+  std::vector<float> centres;
+
+  void add(size_t list, const float* centre, size_t d) {
+    lists.push_back(static_cast<idx_t>(list));
+    centres.insert(centres.end(), centre, centre + d);
+  }
+};
+
+class Reassignment {
+ public:
+  Reassignment(const Situation& now, std::span<const Proposal> proposals)
+      : now_(now),
+        centroids_(now.store().centroids()),
+        d_(centroids_.d()),
+        is_dropped_(centroids_.size()) {
+    for (const Proposal& proposal : proposals) {
+      if (!proposal.action.committed) continue;
+      committed_.emplace_back(&proposal, centroids_.size() + change_.parents.size());
+      change_.centres.insert(change_.centres.end(), proposal.centres.begin(),
+                             proposal.centres.end());
+      change_.parents.resize(change_.centres.size() / d_, proposal.action.list);
+      change_.dropped.push_back(proposal.action.list);
+      is_dropped_[proposal.action.list] = true;
+    }
+    std::ranges::sort(change_.dropped, std::greater());
+  }
+
+  Reshape run() {
+    Targets all;
+    std::optional<CentreSet> everywhere;
+    if (!now_.engine.anchored()) {
+      for (size_t list = 0; list < centroids_.size() + change_.parents.size(); ++list) {
+        if (list >= centroids_.size() || !is_dropped_[list]) all.add(list, centre(list), d_);
+      }
+      everywhere.emplace(centroids_, all.centres);
+    }
+    const auto rivals = find_rivals();
+    std::vector<Moves> moves(committed_.size() + rivals.size());
+    probe::parallel_for(moves.size(), [&](size_t i) {
+      if (i >= committed_.size()) {
+        moves[i] =
+            contest(rivals[i - committed_.size()].first, rivals[i - committed_.size()].second);
+      } else if (const auto [proposal, first] = committed_[i];
+                 everywhere && proposal->action.kind != Kind::compact) {
+        moves[i] = scatter(proposal->action.list, all, *everywhere);
+      } else if (proposal->action.size > 0) {
+        const Targets own = heirs(*proposal, first);
+        moves[i] = scatter(proposal->action.list, own, CentreSet(centroids_, own.centres));
+      }
+    });
+    for (const Moves& part : moves) {
+      change_.from.insert(change_.from.end(), part.from.begin(), part.from.end());
+      change_.to.insert(change_.to.end(), part.to.begin(), part.to.end());
+    }
+    return std::move(change_);
+  }
+
+ private:
+  const float* centre(size_t list) const {
+    return list < centroids_.size() ? centroids_[list]
+                                    : &change_.centres[(list - centroids_.size()) * d_];
+  }
+
+  // The only lists that can take a proposal's codes as they are.
+  Targets heirs(const Proposal& proposal, size_t first) const {
+    Targets own;
+    for (size_t i = 0; i < proposal.centres.size() / d_; ++i)
+      own.add(first + i, centre(first + i), d_);
+    for (const size_t list : proposal.receiver_lists) own.add(list, centre(list), d_);
+    return own;
+  }
+
+  // For each list that stays, the new centres that may be nearer to some of its vectors.
+  std::vector<std::pair<size_t, Targets>> find_rivals() const {
+    std::map<size_t, Targets> rivals;
+    scan::Router::Scratch scratch;
+    scan::Selection selection;
+    for (const auto& [proposal, first] : committed_) {
+      for (size_t i = 0;
+           proposal->action.kind != Kind::compact && i < proposal->centres.size() / d_; ++i) {
+        selection.reset(centroids_.router().distances(centre(first + i), scratch));
+        for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
+          if (!is_dropped_[list] && now_.compatible(list, proposal->action.list))
+            rivals[list].add(first + i, centre(first + i), d_);
+        }
+      }
+    }
+    return {rivals.begin(), rivals.end()};
+  }
+
+  // Sends each of a list's vectors to the nearest target.
+  Moves scatter(size_t list, const Targets& targets, const CentreSet& set) const {
+    const ListView view = now_.store().open(list);
+    Moves moves;
+    std::vector<float> block;
+    for (size_t first = 0; first < view.size; first += kBlock) {
+      block.resize(std::min(kBlock, view.size - first) * d_);
+      for (size_t i = 0; i * d_ < block.size(); ++i) {
+        std::memmove(&block[i * d_], now_.vector(view, first + i, &block[i * d_]),
+                     sizeof(float) * d_);
+        moves.from.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(first + i)});
+      }
+      for (const idx_t nearest : set.assign(block)) moves.to.push_back(targets.lists[nearest]);
+    }
+    return moves;
+  }
+
+  // Moves the vectors of a list that one of its rivals is nearer to.
+  Moves contest(size_t list, const Targets& rivals) const {
+    const ListView view = now_.store().open(list);
+    Moves moves;
+    std::vector<float> buffer(d_);
+    const bool by_direction = centroids_.by_direction();
+    for (uint32_t i = 0; i < view.size; ++i) {
+      const float* x = now_.vector(view, i, buffer.data());
+      float best = key_between(x, centroids_[list], d_, by_direction);
+      idx_t winner = -1;
+      for (const idx_t rival : rivals.lists) {
+        const float key = key_between(x, centre(rival), d_, by_direction);
+        if (key < best) winner = rival;
+        best = std::min(best, key);
+      }
+      if (winner < 0) continue;
+      moves.from.push_back({static_cast<uint32_t>(list), i});
+      moves.to.push_back(winner);
+    }
+    return moves;
+  }
+
+  const Situation& now_;
+  const Centroids& centroids_;
+  size_t d_;
+  std::vector<bool> is_dropped_;
+  std::vector<std::pair<const Proposal*, size_t>>
+      committed_;  // with the number of its first new list
+  Reshape change_;
+};
+
+}  // namespace
+
+Reshape reassign(const Situation& now, std::span<const Proposal> proposals) {
+  return Reassignment(now, proposals).run();
+}
+
+}  // namespace faiss_aps::maintenance

@@ -1,0 +1,45 @@
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+#include "maintenance/plan.h"
+
+namespace faiss_aps::maintenance {
+
+// One local step of k-means: moves a centre that its vectors have drifted away from to their mean.
+void verify_refinement(const Situation& now, Proposal& proposal) {
+  constexpr size_t kSample = 512;
+  constexpr double kWorthwhile = 0.02;  // of the squared radius
+  MaintenanceAction& action = proposal.action;
+  const auto [centroids, shapes] = now.layout();
+  const size_t d = centroids.d();
+  const float* centre = centroids[action.list];
+  action.ways = 1;
+  if (action.kind == MaintenanceAction::Kind::compact) {
+    proposal.centres.assign(centre, centre + d);
+    action.committed = true;
+    action.reason = "it holds memory for far more vectors than it has";
+    return;
+  }
+
+  const std::vector<float> sample = now.sample(action.list, kSample);
+  const size_t count = sample.size() / d;
+  std::vector<double> sum(d);
+  for (size_t i = 0; i < sample.size(); i += d)
+    std::transform(sum.begin(), sum.end(), &sample[i], sum.begin(), std::plus());
+  proposal.centres.resize(d);
+  std::ranges::transform(sum, proposal.centres.begin(), [&](double v) {
+    return static_cast<float>(v / static_cast<double>(count));
+  });
+  const bool has_direction = !centroids.by_direction() ||
+                             normalise(proposal.centres.data(), d, proposal.centres.data()) > 0;
+
+  // The mean of a sample is off by 1 / count of the squared radius by chance alone.
+  const double drift = scan::squared_distance(proposal.centres.data(), centre, d) /
+                       shapes.cell(action.list, 0, 0).radius2;
+  action.committed = has_direction && drift > kWorthwhile + 2 / static_cast<double>(count);
+  action.reason =
+      absl::StrFormat("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
+}
+
+}  // namespace faiss_aps::maintenance

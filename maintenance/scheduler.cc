@@ -1,0 +1,276 @@
+#include "maintenance/scheduler.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <tuple>
+
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/swap_erase.h"
+#include "maintenance/profile.h"
+
+namespace faiss_aps::maintenance {
+namespace {
+
+using Kind = MaintenanceAction::Kind;
+
+// A list has changed when this share of its vectors has come or gone.
+constexpr double kChanged = 0.3;
+// Handling a list at all costs about as much as moving this many vectors.
+constexpr size_t kPerAction = 64;
+
+bool differs(double a, double b, double factor) { return a > factor * b || b > factor * a; }
+
+void verify(const Situation& now, Proposal& proposal) {
+  switch (proposal.action.kind) {
+    case Kind::split:
+      verify_split(now, proposal);
+      break;
+    case Kind::merge:
+      verify_merge(now, proposal);
+      break;
+    default:
+      verify_refinement(now, proposal);
+  }
+}
+
+// A merge needs its receivers to stay. It waits for a later round if one of them does not.
+void settle_conflicts(std::vector<Proposal>& proposals, size_t lists) {
+  std::vector<bool> leaving(lists);
+  std::vector<bool> receiving(lists);
+  for (const Proposal& proposal : proposals)
+    leaving[proposal.action.list] =
+        proposal.action.committed && proposal.action.kind != Kind::merge;
+  std::erase_if(proposals, [&](const Proposal& proposal) {
+    if (!proposal.action.committed || proposal.action.kind != Kind::merge) return false;
+    if (lists == 1 || receiving[proposal.action.list] ||
+        std::ranges::any_of(proposal.receiver_lists, [&](size_t list) { return leaving[list]; }))
+      return true;
+    --lists;
+    leaving[proposal.action.list] = true;
+    for (const size_t list : proposal.receiver_lists) receiving[list] = true;
+    return false;
+  });
+}
+
+void count(const MaintenanceAction& action, MaintenanceReport& report) {
+  // Most checks for drift find none, and are no news.
+  if (!action.committed && action.kind == Kind::refine) return;
+  report.actions.push_back(action);
+  if (!action.committed) {
+    ++report.discarded;
+    return;
+  }
+  const std::array counters{&report.splits, &report.merges, &report.refinements,
+                            &report.compactions};
+  ++*counters[static_cast<size_t>(action.kind)];
+  report.predicted_gain -= action.delta;
+}
+
+}  // namespace
+
+void Scheduler::calibrate() {
+  if (!engine_.calibration_is_due()) return;
+  std::unique_ptr<Steering> steering = engine_.make_steering();
+  const auto alone = gate_.write();
+  engine_.install(std::move(steering));
+}
+
+LatencyTable Scheduler::current_latency() {
+  const size_t size = engine_.store().shapes().vectors();
+  // A larger index falls out of the caches.
+  constexpr double kGrowth = 4;
+  if (!state.options.latency &&
+      (!state.profiled || state.hardware != hardware_name() ||
+       differs(static_cast<double>(size), static_cast<double>(state.profiled_size), kGrowth))) {
+    state.profiled = profile(engine_.store());
+    state.hardware = hardware_name();
+    state.profiled_size = size;
+  }
+  return latency().value_or(LatencyTable());
+}
+
+Snapshot Scheduler::recent_queries() {
+  const ListStore& store = engine_.store();
+  const size_t lists = store.centroids().size();
+  Snapshot seen = history_.snapshot(lists);
+  if (seen.sample.size() == History::kSample) return seen;
+  constexpr double kStale = 1.3;
+  const size_t size = store.shapes().vectors();
+  if (rehearsed_.queries == 0 ||
+      differs(static_cast<double>(lists), static_cast<double>(rehearsed_lists_), kStale) ||
+      differs(static_cast<double>(size), static_cast<double>(rehearsed_size_), kStale)) {
+    History stand_in(store.centroids().d(), store.centroids().by_direction());
+    engine_.rehearse(History::kSample, stand_in);
+    rehearsed_ = stand_in.snapshot(0);
+    rehearsed_lists_ = lists;
+    rehearsed_size_ = size;
+  }
+  seen.lists_per_query = rehearsed_.lists_per_query;
+  for (size_t i = seen.sample.size(); i < rehearsed_.sample.size(); ++i)
+    seen.sample.push_back(rehearsed_.sample[i]);
+  return seen;
+}
+
+// The counts, steadied by the assumption that queries follow the data. That also keeps lists in
+// order which no query reads today.
+std::vector<double> Scheduler::access_shares(const Snapshot& seen) const {
+  const ListShapes& shapes = engine_.store().shapes();
+  const auto lists = static_cast<double>(std::max<size_t>(1, shapes.occupied()));
+  const double read = std::max(seen.lists_per_query, 1.0);
+  const double prior_queries = seen.queries / 10 + 3 * lists / read;
+  std::vector<double> access(seen.counts.size());
+  for (size_t list = 0; list < access.size(); ++list) {
+    // A list is read for the queries that fall in it and, whatever its size, for its neighbours'.
+    const double share =
+        static_cast<double>(shapes.size(list)) / static_cast<double>(shapes.vectors());
+    const double prior =
+        shapes.size(list) == 0 ? 0 : std::min(1.0, share + (read - 1) * std::sqrt(share / lists));
+    access[list] =
+        std::min(1.0, (seen.counts[list] + prior_queries * prior) / (seen.queries + prior_queries));
+  }
+  return access;
+}
+
+bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) const {
+  const Note& note = notes_[list];
+  const Load load = now.load(list);
+  const size_t turnover = now.store().shapes().turnover(list);
+  const auto changed_since = [&](size_t then) {
+    return static_cast<double>(turnover - then) > kChanged * load.size;
+  };
+  const bool worth_trying = !note.tried || changed_since(note.tried_turnover) ||
+                            differs(load.access, note.tried->access, 3);
+  const MaintenanceAction blank{
+      .list = list, .size = static_cast<size_t>(load.size), .access = load.access};
+  out = {blank};
+  if (worth_trying && propose_split(now, list, out)) return true;
+  out = {blank};
+  if ((load.size == 0 || (worth_trying && (!note.young || changed_since(note.turnover)))) &&
+      propose_merge(now, list, out))
+    return true;
+  out = {blank};
+  constexpr size_t kSpareBytes = 4096;
+  const size_t used = out.action.size * (now.store().ivf().code_size + sizeof(idx_t));
+  const bool wasteful = now.store().capacity(list) > 2 * used + used / 2 + kSpareBytes;
+  const bool drifted = now.by_cost() && load.size > 0 && changed_since(note.turnover);
+  out.action.kind = drifted ? Kind::refine : Kind::compact;
+  return drifted || wasteful;
+}
+
+std::vector<Proposal> Scheduler::choose(const Situation& now, size_t budget) {
+  std::vector<Proposal> proposals;
+  for (size_t list = 0; list < notes_.size(); ++list) {
+    if (Proposal proposal; propose(now, list, proposal)) proposals.push_back(std::move(proposal));
+  }
+  std::ranges::stable_sort(proposals, {},
+                           [](const Proposal& p) { return std::tuple(!p.forced, p.action.delta); });
+  has_work_ = !proposals.empty();
+  // Strictly in order: a large action waits for its budget, and smaller ones do not spend it first.
+  size_t taken = 0;
+  for (size_t cost = 0; taken < proposals.size(); ++taken) {
+    cost += kPerAction + proposals[taken].action.size;
+    if (cost > budget) break;
+  }
+  wanted_budget_ = has_work_ ? kPerAction + proposals[0].action.size : 0;
+  proposals.resize(taken);
+  return proposals;
+}
+
+void Scheduler::note_results(const Situation& now, std::span<const Proposal> proposals) {
+  constexpr double kMostReaders = 2000;  // Older splits fade.
+  for (const Proposal& proposal : proposals) {
+    const MaintenanceAction& action = proposal.action;
+    Note& note = notes_[action.list];
+    const size_t turnover = now.store().shapes().turnover(action.list);
+    if (action.kind == Kind::refine) {
+      note.turnover = turnover;
+      note.young = false;
+    } else if (!action.committed) {
+      note.tried = now.load(action.list);
+      note.tried_turnover = turnover;
+    }
+    // Each split counts for at most a few readers, so that one busy list cannot speak for all.
+    const double weight = std::min(proposal.readers, 20.0);
+    state.alpha =
+        std::lerp(state.alpha, proposal.measured_alpha, weight / (weight + state.alpha_readers));
+    state.alpha_readers = std::min(kMostReaders, state.alpha_readers + weight);
+  }
+}
+
+size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposals) {
+  const Reshape change = reassign(now, proposals);
+  if (change.dropped.empty()) return 0;
+  std::vector<History::Bequest> bequests;
+  std::vector<Note> notes = notes_;
+  for (const Proposal& proposal : proposals) {
+    const MaintenanceAction& action = proposal.action;
+    if (!action.committed) continue;
+    const double share = action.ways > 1 ? std::pow(action.alpha, std::log2(action.ways)) : 1;
+    for (size_t i = 0; i < action.ways; ++i) {
+      bequests.push_back({action.list, notes.size(), share});
+      notes.push_back({.young = true});
+    }
+    for (size_t i = 0; i < proposal.receivers.size(); ++i) {
+      bequests.push_back({action.list, proposal.receiver_lists[i],
+                          proposal.receivers[i].gained.access / action.access});
+    }
+  }
+  for (const uint32_t list : change.dropped) swap_erase(notes, list);
+
+  // What maintenance itself moves is no change: that way each pass comes to an end.
+  const ListShapes& shapes = engine_.store().shapes();
+  std::vector<size_t> turnovers(notes_.size() + change.parents.size());
+  for (size_t list = 0; list < notes_.size(); ++list) turnovers[list] = shapes.turnover(list);
+  for (const uint32_t list : change.dropped) swap_erase(turnovers, list);
+  notes_.clear();  // They would be wrong after a failure.
+  {
+    const auto alone = gate_.write();
+    const absl::Cleanup catch_up = [this] { engine_.prepare(); };
+    engine_.reshape(change);
+    history_.follow(notes.size(), bequests, change.dropped);
+  }
+  for (size_t list = 0; list < notes.size(); ++list) {
+    const size_t moved = engine_.store().shapes().turnover(list) - turnovers[list];
+    notes[list].turnover += moved;
+    notes[list].tried_turnover += moved;
+  }
+  notes_ = std::move(notes);
+  return change.from.size();
+}
+
+size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) {
+  const ListStore& store = engine_.store();
+  has_work_ = false;
+  if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
+  if (notes_.size() != store.centroids().size()) notes_.assign(store.centroids().size(), {});
+  const LatencyTable latency = current_latency();
+  const Snapshot seen = recent_queries();
+  Situation now{engine_,
+                state.options,
+                latency,
+                Replay(seen.sample, engine_.steering().caps.geometry(), latency),
+                access_shares(seen),
+                state.options.alpha.value_or(state.alpha),
+                state.usual_size};
+  constexpr double kLeastUsual = 100;
+  if (state.usual_size == 0)
+    now.usual_size = state.usual_size = std::max(kLeastUsual, now.mean_size());
+  report.queries_seen = static_cast<size_t>(seen.queries);
+
+  std::vector<Proposal> proposals = choose(now, budget);
+  probe::parallel_for(proposals.size(), [&](size_t i) { verify(now, proposals[i]); });
+  size_t work = 0;
+  for (const Proposal& proposal : proposals) work += kPerAction + proposal.action.size;
+  settle_conflicts(proposals, notes_.size());
+  if (!dry_run) {
+    note_results(now, proposals);
+    report.vectors_moved += commit(now, proposals);
+  }
+  for (const Proposal& proposal : proposals) count(proposal.action, report);
+  return work;
+}
+
+}  // namespace faiss_aps::maintenance

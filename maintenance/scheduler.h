@@ -1,0 +1,82 @@
+// Chooses, verifies and commits maintenance actions, a round at a time.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "maintenance/gate.h"
+#include "maintenance/history.h"
+#include "maintenance/plan.h"
+
+namespace faiss_aps::maintenance {
+
+/// What the scheduler saves with the index.
+struct SchedulerState {
+  MaintenanceOptions options;
+  std::optional<LatencyTable> profiled;
+  std::string hardware;  ///< that it was profiled on
+  size_t profiled_size = 0;
+  double alpha = 0.75;        ///< until splits have measured it
+  double alpha_readers = 50;  ///< the weight of that
+  double usual_size = 0;
+};
+
+/// The caller must be the index's only writer. Searches may go on.
+class Scheduler {
+ public:
+  Scheduler(Engine& engine, Gate& gate, History& history)
+      : engine_(engine), gate_(gate), history_(history) {}
+
+  SchedulerState state;
+
+  /// Plans actions on lists that hold about `budget` vectors in all and, unless `dry_run`, commits
+  /// them. Returns the vectors that it looked at: 0 if nothing is left that fits the budget.
+  size_t round(size_t budget, bool dry_run, MaintenanceReport& report);
+
+  /// The budget that the most urgent action of the last round needed.
+  size_t wanted_budget() const { return wanted_budget_; }
+
+  /// Whether the last round found anything to try.
+  bool has_work() const { return has_work_; }
+
+  /// Calibrates the index if that is due.
+  void calibrate();
+
+  /// Forgets all that it knows about particular lists.
+  void forget() { notes_.clear(); }
+
+  std::optional<LatencyTable> latency() const {
+    return state.options.latency ? state.options.latency : state.profiled;
+  }
+
+ private:
+  // What keeps a list from being tried again before anything has changed.
+  struct Note {
+    bool young = false;         // made by maintenance, and not much changed since
+    size_t turnover = 0;        // when its centre was last known to be right
+    std::optional<Load> tried;  // when a split or a merge last failed its verification
+    size_t tried_turnover = 0;
+  };
+
+  LatencyTable current_latency();
+  Snapshot recent_queries();
+  std::vector<double> access_shares(const Snapshot& seen) const;
+  bool propose(const Situation& now, size_t list, Proposal& out) const;
+  std::vector<Proposal> choose(const Situation& now, size_t budget);
+  void note_results(const Situation& now, std::span<const Proposal> proposals);
+  size_t commit(const Situation& now, std::span<const Proposal> proposals);
+
+  Engine& engine_;
+  Gate& gate_;
+  History& history_;
+  std::vector<Note> notes_;
+  Snapshot rehearsed_;  // searches of stored vectors, which stand in for missing queries
+  size_t rehearsed_lists_ = 0;
+  size_t rehearsed_size_ = 0;
+  bool has_work_ = false;
+  size_t wanted_budget_ = 0;
+};
+
+}  // namespace faiss_aps::maintenance

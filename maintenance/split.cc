@@ -1,0 +1,97 @@
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "faiss_ext/training.h"
+#include "maintenance/centre_set.h"
+#include "maintenance/plan.h"
+
+namespace faiss_aps::maintenance {
+namespace {
+
+// Below this a list is all overhead, and its shape is mostly noise.
+constexpr double kLeastChild = 48;
+constexpr size_t kSamplePerChild = 96;
+// A split that leaves this much in one child has met a clump that will not part.
+constexpr double kClump = 0.95;
+// Earlier splits count for this many replayed readers of this list.
+constexpr double kPriorReaders = 12;
+
+}  // namespace
+
+bool propose_split(const Situation& now, size_t list, Proposal& out) {
+  const Load load = now.load(list);
+  const double most_ways = std::floor(load.size / kLeastChild);
+  if (most_ways < 2) return false;
+  const double usual = now.by_cost() ? now.mean_size() : now.usual_size;
+  // The bound is approached early, since the mean falls as other lists split.
+  out.forced =
+      load.size > (now.by_cost() ? kMostOverMean - 0.5 : 2) * usual && load.size > 4 * kLeastChild;
+  double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, most_ways) : 2;
+  const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
+  // Many ways at once, for as long as each new list earns its keep: halving falls behind growth.
+  for (double more = std::ceil(1.3 * ways); now.by_cost() && more <= most_ways;
+       more = std::ceil(1.3 * more)) {
+    if (delta(more) - delta(ways) > -(more - ways) * least_gain(now.latency)) break;
+    ways = more;
+  }
+  out.action.kind = MaintenanceAction::Kind::split;
+  out.action.ways = static_cast<size_t>(ways);
+  out.action.delta = delta(ways);
+  return out.forced || (now.by_cost() && out.action.delta < -least_gain(now.latency));
+}
+
+void verify_split(const Situation& now, Proposal& proposal) {
+  MaintenanceAction& action = proposal.action;
+  const Centroids& like = now.store().centroids();
+  const size_t d = like.d();
+  const std::vector<float> sample =
+      now.sample(action.list, std::max<size_t>(4, action.ways) * kSamplePerChild);
+  const faiss::MetricType metric = now.store().ivf().metric_type;
+  const CentreSet children(
+      like, cluster(sample.size() / d, sample.data(), static_cast<int>(d), metric, action.ways));
+  ListShapes shapes(children.centroids());
+  const std::vector<faiss::idx_t> homes = children.assign(sample);
+  for (size_t i = 0; i < homes.size(); ++i) shapes.count(homes[i], &sample[i * d], 1);
+  size_t largest = 0;
+  for (size_t child = 0; child < action.ways; ++child) {
+    shapes.publish(child);
+    largest = std::max(largest, shapes.size(child));
+    if (shapes.size(child) > 0)
+      proposal.centres.insert(proposal.centres.end(), children.centroids()[child],
+                              children.centroids()[child] + d);
+  }
+  if (static_cast<double>(largest) > kClump * static_cast<double>(homes.size())) {
+    action.reason = "its vectors are too alike to be parted";
+    return;
+  }
+
+  const Load load = now.load(action.list);
+  action.ways = shapes.occupied();
+  const auto ways = static_cast<double>(action.ways);
+  action.alpha = now.alpha;
+  const Replay::Split replayed =
+      now.replay.split(now.layout(), action.list, {children.centroids(), shapes});
+  if (replayed.readers > 0 && !now.options.alpha) {
+    constexpr double kLeastRatio = 1e-3;
+    proposal.readers = replayed.readers;
+    proposal.measured_alpha =
+        std::min(1.0, alpha_of(now.latency, load.size, ways,
+                               std::max(replayed.after / replayed.before, kLeastRatio)));
+    action.alpha = std::lerp(now.alpha, proposal.measured_alpha,
+                             replayed.readers / (replayed.readers + kPriorReaders));
+  }
+  action.delta = split_delta(now.latency, load, ways, action.alpha);
+  const bool gains = action.delta < -least_gain(now.latency);
+  action.committed = gains || proposal.forced;
+  if (action.committed && !gains) {
+    action.reason = absl::StrFormat("it is %.1f times the mean size", load.size / now.mean_size());
+  } else {
+    action.reason =
+        absl::StrFormat("with alpha %.2f, from %.0f replayed queries, it %s", action.alpha,
+                        replayed.readers, gains ? "pays" : "does not pay");
+  }
+}
+
+}  // namespace faiss_aps::maintenance

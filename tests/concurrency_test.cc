@@ -1,0 +1,82 @@
+// A maintained index among threads, and across a fork. `make sanitize` runs these under
+// ThreadSanitizer.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "tests/maintained.h"
+
+namespace faiss_aps::test {
+namespace {
+
+TEST(Concurrency, SearchesSeeEachVectorOnceDuringWritesAndMaintenance) {
+  constexpr idx_t kUntouched = 4000;
+  constexpr idx_t kBatch = 500;
+  const Mixture source(32);
+  const Vectors base = source.draw(kUntouched, 1);
+  const IndexPtr index = make_maintained(32, "Maintain,IVF4,APS", {.on_writes = false});
+  adaptive(index).max_threads = 1;  // ThreadSanitizer cannot see into OpenMP.
+  index->add(kUntouched, base[0]);
+  maintained(index).set_background(true);
+
+  std::atomic<idx_t> removed_below = kUntouched;
+  const auto keep_searching = [&](const std::stop_token& stop, size_t row) {
+    for (; !stop.stop_requested(); row = (row + 37) % kUntouched) {
+      const idx_t gone = removed_below;
+      const Labels exact = search(*index, base.slice(row, 1), 50, at(1)).labels;
+      ASSERT_EQ(std::ranges::count(exact.values, row), 1);
+      for (const idx_t id : exact.values) ASSERT_TRUE(id < kUntouched || id >= gone) << id;
+      ASSERT_GE(search(*index, base.slice(row, 1), 10).labels[0][9], 0);
+    }
+  };
+  std::vector<std::jthread> threads;
+  for (const size_t first_row : {0, 1, 2}) threads.emplace_back(keep_searching, first_row);
+  threads.emplace_back([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      maintain(index.get(), {.seconds = 0.01});
+      statistics(index.get());
+      saved(*index);
+    }
+  });
+  // The writer finishes a fixed amount of work, so the test ends only if it is not starved.
+  for (size_t round = 0; round < 30; ++round) {
+    index->add(kBatch, source.draw(kBatch, round, 6 * round, 6 * round + 6)[0]);
+    const idx_t newest = kUntouched + kBatch * static_cast<idx_t>(round);
+    maintained(index).upsert(1, source.draw(1, round)[0], &newest);
+    if (round % 2 == 0) continue;
+    EXPECT_EQ(index->remove_ids(faiss::IDSelectorRange(removed_below, removed_below + kBatch)),
+              kBatch);
+    removed_below += kBatch;
+  }
+  threads.clear();
+  EXPECT_GT(maintained(index).totals().splits, 3);
+  EXPECT_EQ(index->ntotal, kUntouched + 15 * kBatch);
+}
+
+TEST(Fork, AChildCanSearchWriteAndSave) {
+  const Data data = mixture(20'000, 32, 200);
+  for (const bool background : {false, true}) {
+    IndexPtr index = make_maintained(32, "Maintain,IVF4,APS", {.on_writes = false});
+    index->add(data.base.n(), data.base[0]);
+    search(*index, data.queries, 10);
+    maintained(index).set_background(background);
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      adaptive(index).max_threads = 1;
+      index->add(1, data.queries[0]);
+      const bool right =
+          search(*index, data.queries, 1).labels[0][0] == 20'000 && !saved(*index).empty();
+      index.reset();
+      _exit(right ? 0 : 1);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0) << background;
+  }
+}
+
+}  // namespace
+}  // namespace faiss_aps::test
