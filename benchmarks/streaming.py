@@ -218,9 +218,7 @@ def run_hnswlib(stream: Stream, recall: float) -> Run:
     run, ef = Run(), 32
     for step in stream.steps[1:]:
         if step.truth is None:
-            run.update += timed(
-                lambda rows=step.remove.tolist(): [graph.mark_deleted(row) for row in rows]
-            )  # type: ignore[misc]
+            run.update += timed(partial(list, map(graph.mark_deleted, step.remove.tolist())))
             if len(step.add):
                 run.update += timed(partial(graph.add_items, stream.base[step.add], step.add))
             continue
@@ -239,8 +237,8 @@ def run_hnswlib(stream: Stream, recall: float) -> Run:
 
 
 def beside_fresh(ours: Ours, stream: Stream) -> tuple[float, int, float]:
-    """Return our speed over that of a fresh build at its best nlist, that nlist, and its build time."""
-    rows, truth = np.flatnonzero(stream.live), stream.last
+    """Return our speed over a fresh build's at its best nlist, that nlist, and its build time."""
+    rows = np.flatnonzero(stream.live)
     queries = np.concatenate([step.truth.queries for step in stream.steps if step.truth][-3:])
     truth = Truth(stream.base, queries, stream.metric, stream.live)
 
@@ -253,7 +251,7 @@ def beside_fresh(ours: Ours, stream: Stream) -> tuple[float, int, float]:
             for t in targets
         ]
         missed = np.log([1 - truth.recalls(run().labels).mean() for run in runs])
-        seconds = np.log(interleave(runs, pause=0))
+        seconds = np.log(interleave(runs, rounds=9, pause=0))
         return [
             float(
                 np.exp(

@@ -29,8 +29,8 @@ Calibrator::Calibrator(const ListStore& store, SearcherPool& searchers, const Or
                                                                                      : nullptr),
       d_(store.centroids().d()) {}
 
-std::unique_ptr<Steering> Calibrator::run(const Steering& before,
-                                          std::span<const float> queries) const {
+std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<const float> queries,
+                                          bool light) const {
   auto steering = std::make_unique<Steering>(before.caps);
   const size_t vectors = store_.shapes().vectors();
   if (vectors < kLeastToCalibrate) return steering;
@@ -43,9 +43,10 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before,
   Gauges& gauges = steering->gauges;
   gauges.longest = store_.shapes().longest();
   if (originals_ != nullptr) fit_error_scale(*steering, sample);
-  std::vector<std::vector<uint32_t>> answer_lists(std::min(sample.size(), kFixedQueries));
-  steering->tuner.reset(
-      probe::calibrate(vectors, sample.size(), steering->caps, [&](size_t i, probe::Wanted depth) {
+  std::vector<std::vector<uint32_t>> answer_lists(
+      std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
+  steering->tuner.reset(probe::calibrate(
+      vectors, sample.size(), light, steering->caps, [&](size_t i, probe::Wanted depth) {
         probe::Survey surveyed = survey(*steering, sample, i, depth);
         if (i < answer_lists.size()) {
           for (const auto& answer : surveyed.answers({kFixedK}))

@@ -24,8 +24,9 @@ class Calibrator {
              const StandingQueries* standing);
 
   /// Calibrates on `queries` or, if there are none, on the index's own vectors. `before` gives the
-  /// options, and whatever can no longer be measured.
-  std::unique_ptr<Steering> run(const Steering& before, std::span<const float> queries = {}) const;
+  /// options, and whatever can no longer be measured. For `light`, see probe::calibrate.
+  std::unique_ptr<Steering> run(const Steering& before, std::span<const float> queries,
+                                bool light) const;
 
  private:
   struct Sample {

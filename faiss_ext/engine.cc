@@ -145,6 +145,7 @@ void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
   steering_ =
       std::make_unique<Steering>(probe::Caps(state.options, ivf_.d), std::move(state.gauges));
   steering_->tuner.reset(std::move(state.calibration), state.learned);
+  steering_->tuner.set_epoch(ledger_.epoch);
   calibrate_if_due();
   stamp_ = stamp();
 }

@@ -31,6 +31,8 @@ struct Ledger {
   size_t calibrated_size = 0;
   size_t calibrated_nlist = 0;
   size_t changes = 0;        ///< vectors added or removed since
+  size_t epoch = 0;          ///< see Tuner::set_epoch
+  size_t epoch_changes = 0;  ///< vectors added, removed or moved in this one
   size_t own_nprobe = 1;     ///< what we last wrote to `nprobe`
   size_t scaled_nprobe = 0;  ///< what reshaping last made of `nprobe`
   double nprobe_share = 0;   ///< of the lists, which that stands for
@@ -76,6 +78,9 @@ class Engine {
               const faiss::SearchParameters* params);
   void range_search(idx_t n, const float* x, float radius, faiss::RangeSearchResult& result,
                     const faiss::SearchParameters* params);
+
+  /// The original if there is one, and otherwise what the code stands for.
+  void reconstruct(Position position, float* out) const;
 
   void train(idx_t n, const float* x);
 
@@ -165,7 +170,7 @@ class Engine {
 
   // engine_write.cc
   void begin_write(const char* action);
-  void end_write(size_t changes);
+  void end_write(size_t changes, size_t moves = 0);
   std::vector<idx_t> assign(size_t n, const float* x) const;
 
   void insert(std::span<const idx_t> lists, const idx_t* ids, const float* x, const uint8_t* codes);
@@ -175,6 +180,7 @@ class Engine {
 
   // engine_calibrate.cc
 
+  bool is_audited() const;
   void calibrate_if_due();
   std::unique_ptr<Steering> make_steering(const Steering& before, std::span<const float> queries);
   void publish_nprobe();

@@ -10,24 +10,37 @@
 
 namespace faiss_aps {
 
+// Whether queries are coming while the index changes. Their audits then follow each change.
+bool Engine::is_audited() const {
+  return ledger_.epoch > 0 && settings_.learning && steering_->tuner.has_seen_queries();
+}
+
 bool Engine::calibration_is_due() const {
   if (!store_ || (originals_ && !originals_->available())) return false;
-  const bool wanted = store_->shapes().vectors() >= kLeastToCalibrate;
+  if ((store_->shapes().vectors() >= kLeastToCalibrate) != steering_->calibrated()) return true;
   // The model follows the lists' shapes, so it lasts through much change. A ceiling moves sooner.
-  const size_t one_in = steering_->gauges.code_loss.ladder.empty() ? 2 : 4;
+  double lasts = is_audited() ? 1 : 0.5;
+  if (!steering_->gauges.code_loss.ladder.empty()) lasts = 0.25;
   const auto [fewer, more] = std::minmax(ivf_.nlist, ledger_.calibrated_nlist);
-  return one_in * ledger_.changes > ledger_.calibrated_size || 2 * more > 3 * fewer ||
-         wanted != steering_->calibrated();
+  const size_t size = std::min(ledger_.calibrated_size, store_->shapes().vectors());
+  return static_cast<double>(ledger_.changes) > lasts * static_cast<double>(size) ||
+         static_cast<double>(more) > (1 + lasts) * static_cast<double>(fewer);
 }
 
 std::unique_ptr<Steering> Engine::make_steering(const Steering& before,
                                                 std::span<const float> queries) {
   return Calibrator(store(), *searchers_, originals_.get(), standing_ ? &*standing_ : nullptr)
-      .run(before, queries);
+      .run(before, queries, queries.empty() && !codec_->lossy() && is_audited());
 }
 
 void Engine::install(std::unique_ptr<Steering> steering) {
+  // Queries that came while the index changed may well follow its newest part, as the sample does
+  // not.
+  const bool was_asked = is_audited();
   steering_ = std::move(steering);
+  ledger_.epoch = was_asked ? 1 : 0;
+  ledger_.epoch_changes = 0;
+  steering_->tuner.set_epoch(ledger_.epoch);
   ledger_.calibrated_size = store().shapes().vectors();
   ledger_.calibrated_nlist = ivf_.nlist;
   ledger_.changes = 0;
@@ -83,7 +96,9 @@ void Engine::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kLeastQueries, n);
   const probe::ThreadLimit limit(settings_.max_threads);
   refresh();
-  install(make_steering({queries, static_cast<size_t>(n * ivf_.d)}));
+  std::unique_ptr<Steering> steering = make_steering({queries, static_cast<size_t>(n * ivf_.d)});
+  ledger_.epoch = 0;
+  install(std::move(steering));
 }
 
 void Engine::rehearse(size_t queries, SearchObserver& observer) {

@@ -150,7 +150,7 @@ void Engine::reshape(const Reshape& change) {
   ledger_.own_nprobe = own ? ivf_.nprobe : 1;
   if (ivf_.direct_map.hashtable.size() < ivf_.direct_map.hashtable.bucket_count() / 4)
     ivf_.direct_map.hashtable.rehash(0);
-  end_write(0);
+  end_write(0, change.from.size());
 }
 
 }  // namespace faiss_aps

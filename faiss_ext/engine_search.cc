@@ -7,6 +7,7 @@
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/reranking.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -120,6 +121,10 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   });
 }
 
+void Engine::reconstruct(Position position, float* out) const {
+  copy_best_vector(store(), originals_.get(), store().open(position.list), position.offset, out);
+}
+
 void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
                     float* recons, const faiss::SearchParameters* params) {
   if (const auto stock = stock_parameters(params)) {
@@ -141,8 +146,7 @@ void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* l
     for (const auto& [distance, position] : hits) {
       distances[at] = distance;
       labels[at] = store_->id_at(position);
-      if (recons != nullptr)
-        ivf_.reconstruct_from_offset(position.list, position.offset, recons + at * d);
+      if (recons != nullptr) reconstruct(position, recons + at * d);
       ++at;
     }
     const size_t rest = k - hits.size();

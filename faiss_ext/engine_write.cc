@@ -63,8 +63,14 @@ void Engine::begin_write(const char* action) {
   store();
 }
 
-void Engine::end_write(size_t changes) {
+void Engine::end_write(size_t changes, size_t moves) {
+  constexpr size_t kOneIn = 25;
   ledger_.changes += changes;
+  ledger_.epoch_changes += changes + moves;
+  if (kOneIn * ledger_.epoch_changes > static_cast<size_t>(ivf_.ntotal)) {
+    ledger_.epoch_changes = 0;
+    steering_->tuner.set_epoch(++ledger_.epoch);
+  }
   // The write itself is done, so a calibration that fails must not make it look undone.
   stamp_ = observer_ == nullptr && calibration_is_due() ? 0 : stamp();
   prepare();

@@ -20,19 +20,29 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   for (const uint32_t rank : ranks) {
     ListView view = store_.open(route_[rank].list);
     if (view.size == 0) continue;
-    __builtin_prefetch(view.ids);  // for ListStore::is_current
-    __builtin_prefetch(view.ids + view.size - 1);
+    if (!matches_.filtered() || !matches_.is_sparse()) {
+      __builtin_prefetch(view.ids);  // for ListStore::is_current
+      __builtin_prefetch(view.ids + view.size - 1);
+    }
     open_.push_back({.view = std::move(view), .rank = rank});
   }
   shortlist_.size = 0;
   slots_.clear();
+  scattered_.clear();
+  worth_noting_ = results.runner_up();
   for (uint32_t slot = 0; slot < open_.size(); ++slot) {
-    if (slot + 1 < open_.size() && !(matches_.filtered() && matches_.is_sparse())) {
-      reader_->prefetch_list(open_[slot + 1].view);
+    if (slot + 1 < open_.size()) {
+      const ListView& next = open_[slot + 1].view;
+      if (matches_.filtered() && matches_.is_sparse()) {
+        matches_.prefetch(next);
+      } else {
+        reader_->prefetch_list(next);
+      }
     }
     read(slot, epsilon, results);
     slots_.resize(shortlist_.size, slot);
   }
+  for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, 0, 0, results);
   settle(epsilon, results);
 }
 
@@ -40,10 +50,15 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
 void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   Open& open = open_[slot];
   ListView& view = open.view;
-  bool estimate = epsilon < probe::kInfinity && store_.is_current(view);
+  const auto can_estimate = [&] { return epsilon < probe::kInfinity && store_.is_current(view); };
   const bool test_first =
-      matches_.filtered() && (!estimate || !results.full() || matches_.is_sparse());
+      matches_.filtered() && (!results.full() || matches_.is_sparse() || !can_estimate());
   std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
+
+  // One key costs about as much as the estimates of this many vectors.
+  constexpr size_t kEstimatesPerKey = 64;
+  const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerKey;
+  const bool estimate = !few && can_estimate();
 
   if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
     view.size = left;
@@ -52,9 +67,6 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   }
   vectors_read_ += view.size;
 
-  // One key costs about as much as the estimates of this many vectors.
-  constexpr size_t kEstimatesPerKey = 64;
-  if (test_first && passed.size() <= 1 + view.size / kEstimatesPerKey) estimate = false;
   if (estimate) {
     const size_t first = shortlist_.size;
     reader_->shortlist(view, epsilon * error_scale_, results.bound(), shortlist_);
@@ -62,6 +74,11 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
       keep_offsets(passed, first, shortlist_);
     } else if (matches_.filtered()) {
       matches_.sift(view, first, shortlist_);
+    }
+  } else if (few) {
+    for (const uint32_t offset : passed) {
+      reader_->prefetch(view, offset);
+      scattered_.emplace_back(slot, offset);
     }
   } else if (test_first) {
     for (const uint32_t offset : passed) confirm(open, offset, 0, 0, results);
@@ -104,7 +121,8 @@ void ListScanner::confirm(const Open& open, uint32_t offset, float estimate, flo
   const probe::Neighbour neighbour{reader_->key(open.view, offset), open.rank, offset};
   ++confirmed_;
   results.push(neighbour);
-  if (options_.sightings != nullptr) options_.sightings->push_back({neighbour, estimate, error});
+  if (options_.sightings != nullptr && neighbour.key <= worth_noting_)
+    options_.sightings->push_back({neighbour, estimate, error});
 }
 
 }  // namespace faiss_aps

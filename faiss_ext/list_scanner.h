@@ -23,7 +23,7 @@ class ListScanner final : public probe::Scanner {
     uint64_t batch = 0;  ///< see Matches::begin
     size_t most_vectors = std::numeric_limits<size_t>::max();
     std::optional<Position> left_out;
-    std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets every key computed
+    std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter
   };
 
   ListScanner(const ListStore& store, std::unique_ptr<ListReader> reader)
@@ -62,6 +62,9 @@ class ListScanner final : public probe::Scanner {
   std::vector<Open> open_;  // the lists of this stage
   scan::Shortlist shortlist_;
   std::vector<uint32_t> slots_;  // in open_, for each of the shortlist
+  std::vector<std::pair<uint32_t, uint32_t>>
+      scattered_;           // slot and offset of matches that need no estimate
+  float worth_noting_ = 0;  // no replay has a use for a key beyond this
   scan::Selection selection_;
   size_t vectors_read_ = 0;
   size_t confirmed_ = 0;

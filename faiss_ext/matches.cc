@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "faiss_ext/codec.h"
+
 namespace faiss_aps {
 
 void Matches::begin(const Filter* filter, uint64_t batch) {
@@ -18,6 +20,10 @@ void Matches::begin(const Filter* filter, uint64_t batch) {
 bool Matches::is_sparse() const {
   constexpr size_t kOneIn = 40;
   return sieve_.passed * kOneIn <= sieve_.tested;
+}
+
+void Matches::prefetch(const ListView& view) const {
+  if (batch_ == 0) scan::prefetch(view.ids, kListHead);  // A batch mostly knows the answer.
 }
 
 std::span<const uint32_t> Matches::in(const ListView& view) {

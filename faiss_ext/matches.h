@@ -26,6 +26,9 @@ class Matches {
   /// Whether it is cheaper to test all of a list's ids first, than only those of its candidates.
   bool is_sparse() const;
 
+  /// Starts to load what in() will read.
+  void prefetch(const ListView& view) const;
+
   /// The offsets that pass, in order. They last until the next call.
   std::span<const uint32_t> in(const ListView& view);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "faiss_ext/list_store.h"
@@ -12,6 +13,13 @@ inline const float* best_vector(const ListStore& store, const Originals* origina
                                 const ListView& view, size_t offset, float* buffer) {
   const float* x = originals != nullptr ? originals->get(view.ids[offset], buffer) : nullptr;
   return x != nullptr ? x : store.codec().decode(view, offset, buffer);
+}
+
+/// The same, always written to `out`.
+inline void copy_best_vector(const ListStore& store, const Originals* originals,
+                             const ListView& view, size_t offset, float* out) {
+  const float* x = best_vector(store, originals, view, offset, out);
+  if (x != out) std::copy_n(x, store.centroids().d(), out);
 }
 
 /// A reader whose estimates are the codes' keys, and whose keys are the originals'. Its standard

@@ -65,7 +65,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, squares, above, below)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Learned, trusting, outcomes, drift, dimension_scale, queries,
-                                   audits, audit_work, missed, yield_left)
+                                   audits, epoch, audit_work, missed, yield_left)
 
 }  // namespace probe
 
@@ -103,8 +103,8 @@ void from_json(const json& in, StandingQuery& query) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauges, longest, error_scale, fixed_recall, code_loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size,
-                                   calibrated_nlist, changes, own_nprobe, scaled_nprobe,
-                                   nprobe_share, reached_target)
+                                   calibrated_nlist, changes, epoch, epoch_changes, own_nprobe,
+                                   scaled_nprobe, nprobe_share, reached_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineState, recall_target, confidence, adaptive, learning,
                                    spherical, ledger, options, gauges, calibration, learned,
                                    standing, centres, has_originals)

@@ -96,8 +96,11 @@ void IndexMaintained::range_search(idx_t n, const float* x, float radius,
 
 void IndexMaintained::reconstruct(idx_t key, float* recons) const {
   maintainer_->read([&](Engine& engine) {
-    if (!engine.ivf().direct_map.hashtable.contains(key)) fail("id %d is not in the index", key);
-    engine.ivf().reconstruct(key, recons);
+    engine.refresh();
+    const auto& places = engine.ivf().direct_map.hashtable;
+    const auto place = places.find(key);
+    if (place == places.end()) fail("id %d is not in the index", key);
+    engine.reconstruct(unpack(place->second), recons);
   });
 }
 

@@ -15,7 +15,7 @@ namespace faiss_aps {
 namespace {
 
 // Each vector written lets maintenance handle this many. That is enough to keep up with any drift.
-constexpr size_t kCreditPerWrite = 4;
+constexpr size_t kCreditPerWrite = 6;
 // One commit handles about this many vectors, so that searches wait only briefly.
 constexpr size_t kRoundBudget = 16384;
 // Looking for work reads every list's size and count, so it waits for as much credit.

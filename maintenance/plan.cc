@@ -1,15 +1,10 @@
 #include "maintenance/plan.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "faiss_ext/reranking.h"
 
 namespace faiss_aps::maintenance {
-
-const float* Situation::vector(const ListView& view, size_t offset, float* buffer) const {
-  return best_vector(store(), engine.originals(), view, offset, buffer);
-}
 
 std::vector<float> Situation::sample(size_t list, size_t count) const {
   const ListView view = store().open(list);
@@ -17,8 +12,7 @@ std::vector<float> Situation::sample(size_t list, size_t count) const {
   count = std::min(count, view.size);
   std::vector<float> rows(count * d);
   for (size_t i = 0; i < count; ++i)
-    std::memmove(&rows[i * d], vector(view, i * view.size / count, &rows[i * d]),
-                 sizeof(float) * d);
+    copy_best_vector(store(), engine.originals(), view, i * view.size / count, &rows[i * d]);
   return rows;
 }
 

@@ -34,9 +34,6 @@ struct Situation {
            static_cast<double>(store().centroids().size());
   }
 
-  /// A stored vector, as well as it is known.
-  const float* vector(const ListView& view, size_t offset, float* buffer) const;
-
   /// Up to `count` of a list's vectors, evenly spaced.
   std::vector<float> sample(size_t list, size_t count) const;
 

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+
 #include <ctime>
 #include <vector>
 
 #include "faiss_ext/probe/results.h"
+#include "faiss_ext/reranking.h"
 #include "faiss_ext/scan/selection.h"
 
 namespace faiss_aps::maintenance {
@@ -56,8 +57,7 @@ LatencyTable profile(const ListStore& store) {
   for (size_t i = 0; i < kCentroids; ++i) {
     const Position position = sample[i % sample.size()];
     const ListView view = store.open(position.list);
-    std::memmove(&rows[i * d], store.codec().decode(view, position.offset, &rows[i * d]),
-                 sizeof(float) * d);
+    copy_best_vector(store, nullptr, view, position.offset, &rows[i * d]);
   }
 
   const auto reader = store.codec().reader();

@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <cstring>
+
 #include <map>
 #include <optional>
 
 #include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/reranking.h"
 #include "faiss_ext/scan/selection.h"
 #include "maintenance/centre_set.h"
 #include "maintenance/plan.h"
@@ -15,7 +16,7 @@ using faiss::idx_t;
 using Kind = MaintenanceAction::Kind;
 
 // A new centre can win vectors only from lists near it. This many are checked.
-constexpr size_t kNeighbours = 6;
+constexpr size_t kNeighbours = 10;
 constexpr size_t kBlock = 4096;
 
 struct Moves {
@@ -124,8 +125,7 @@ class Reassignment {
     for (size_t first = 0; first < view.size; first += kBlock) {
       block.resize(std::min(kBlock, view.size - first) * d_);
       for (size_t i = 0; i * d_ < block.size(); ++i) {
-        std::memmove(&block[i * d_], now_.vector(view, first + i, &block[i * d_]),
-                     sizeof(float) * d_);
+        copy_best_vector(now_.store(), now_.engine.originals(), view, first + i, &block[i * d_]);
         moves.from.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(first + i)});
       }
       for (const idx_t nearest : set.assign(block)) moves.to.push_back(targets.lists[nearest]);
@@ -140,7 +140,7 @@ class Reassignment {
     std::vector<float> buffer(d_);
     const bool by_direction = centroids_.by_direction();
     for (uint32_t i = 0; i < view.size; ++i) {
-      const float* x = now_.vector(view, i, buffer.data());
+      const float* x = best_vector(now_.store(), now_.engine.originals(), view, i, buffer.data());
       float best = key_between(x, centroids_[list], d_, by_direction);
       idx_t winner = -1;
       for (const idx_t rival : rivals.lists) {

@@ -9,7 +9,7 @@ namespace faiss_aps::maintenance {
 // One local step of k-means: moves a centre that its vectors have drifted away from to their mean.
 void verify_refinement(const Situation& now, Proposal& proposal) {
   constexpr size_t kSample = 512;
-  constexpr double kWorthwhile = 0.02;  // of the squared radius
+  constexpr double kWorthwhile = 0.005;  // of the squared radius
   MaintenanceAction& action = proposal.action;
   const auto [centroids, shapes] = now.layout();
   const size_t d = centroids.d();
@@ -37,7 +37,7 @@ void verify_refinement(const Situation& now, Proposal& proposal) {
   // The mean of a sample is off by 1 / count of the squared radius by chance alone.
   const double drift = scan::squared_distance(proposal.centres.data(), centre, d) /
                        shapes.cell(action.list, 0, 0).radius2;
-  action.committed = has_direction && drift > kWorthwhile + 2 / static_cast<double>(count);
+  action.committed = has_direction && drift > kWorthwhile + 1.5 / static_cast<double>(count);
   action.reason =
       absl::StrFormat("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
 }

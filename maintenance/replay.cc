@@ -31,7 +31,7 @@ Replay::Split Replay::split(Layout now, size_t parent, Layout children) const {
   std::vector<double> weights(children.centroids.size());
   for (const PastQuery& query : queries_) {
     const double own = margin(query, now, parent);
-    if (own < kNearly) continue;
+    if (own < kNearly || !query.footprint.informative) continue;
     // The children share out the parent's worth: a split creates no answers.
     double total = 0;
     for (size_t child = 0; child < weights.size(); ++child) {
@@ -58,7 +58,7 @@ std::vector<double> Replay::strangers(Layout now, size_t list,
   std::vector<double> shares(others.size(), kPriorReaders / 2);
   double readers = kPriorReaders;
   for (const PastQuery& query : queries_) {
-    if (margin(query, now, list) < 0) continue;
+    if (!query.footprint.informative || margin(query, now, list) < 0) continue;
     ++readers;
     for (size_t i = 0; i < others.size(); ++i)
       shares[i] += margin(query, now, others[i]) < 0 ? 1 : 0;

@@ -18,6 +18,9 @@ using Kind = MaintenanceAction::Kind;
 
 // A list has changed when this share of its vectors has come or gone.
 constexpr double kChanged = 0.3;
+// Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
+constexpr double kMostAlpha = 0.85;
+constexpr double kLeastAlpha = 0.6;
 // Handling a list at all costs about as much as moving this many vectors.
 constexpr size_t kPerAction = 64;
 
@@ -253,19 +256,20 @@ size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) 
                 latency,
                 Replay(seen.sample, engine_.steering().caps.geometry(), latency),
                 access_shares(seen),
-                state.options.alpha.value_or(state.alpha),
+                state.options.alpha.value_or(std::clamp(state.alpha, kLeastAlpha, kMostAlpha)),
                 state.usual_size};
   constexpr double kLeastUsual = 100;
-  if (state.usual_size == 0)
-    now.usual_size = state.usual_size = std::max(kLeastUsual, now.mean_size());
+  if (state.usual_size == 0) now.usual_size = std::max(kLeastUsual, now.mean_size());
   report.queries_seen = static_cast<size_t>(seen.queries);
 
   std::vector<Proposal> proposals = choose(now, budget);
   probe::parallel_for(proposals.size(), [&](size_t i) { verify(now, proposals[i]); });
   size_t work = 0;
-  for (const Proposal& proposal : proposals) work += kPerAction + proposal.action.size;
+  for (const Proposal& proposal : proposals)
+    work += kPerAction + (proposal.action.committed ? proposal.action.size : 0);
   settle_conflicts(proposals, notes_.size());
   if (!dry_run) {
+    state.usual_size = now.usual_size;
     note_results(now, proposals);
     report.vectors_moved += commit(now, proposals);
   }

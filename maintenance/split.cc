@@ -16,7 +16,9 @@ constexpr size_t kSamplePerChild = 96;
 // A split that leaves this much in one child has met a clump that will not part.
 constexpr double kClump = 0.95;
 // Earlier splits count for this many replayed readers of this list.
-constexpr double kPriorReaders = 12;
+constexpr double kPriorReaders = 6;
+// Lists differ, so the estimate takes an alpha this much better than usual. Verification decides.
+constexpr double kHope = 0.12;
 
 }  // namespace
 
@@ -29,7 +31,8 @@ bool propose_split(const Situation& now, size_t list, Proposal& out) {
   out.forced =
       load.size > (now.by_cost() ? kMostOverMean - 0.5 : 2) * usual && load.size > 4 * kLeastChild;
   double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, most_ways) : 2;
-  const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
+  const double hoped = now.options.alpha ? now.alpha : now.alpha - kHope;
+  const auto delta = [&](double count) { return split_delta(now.latency, load, count, hoped); };
   // Many ways at once, for as long as each new list earns its keep: halving falls behind growth.
   for (double more = std::ceil(1.3 * ways); now.by_cost() && more <= most_ways;
        more = std::ceil(1.3 * more)) {

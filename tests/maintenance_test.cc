@@ -36,7 +36,9 @@ TEST(Maintenance, StartsEmptyAndMeetsTheTargetAtEverySize) {
       index->add(std::min<idx_t>(500, size - index->ntotal), all.base[index->ntotal]);
     const Data so_far{all.base.slice(0, size), all.queries};
     const auto recalls = so_far.truth(10).recalls(search(*index, all.queries, 10).labels);
-    EXPECT_TRUE(size <= 500 ? reaches(recalls, 1.005) : reaches(recalls, 0.9)) << size;
+    EXPECT_TRUE(size <= 500 ? testing::AssertionResult(cli::mean(recalls) == 1)
+                            : reaches(recalls, 0.9))
+        << size;
   }
   const Statistics stats = statistics(index.get());
   EXPECT_GT(stats.list_health.lists, 100);
@@ -199,9 +201,7 @@ TEST(Maintenance, MemoryIsReportedRightAndReturnedAfterDeletes) {
   const size_t before = heap_in_use();
   const IndexPtr small = loaded(file);
   const auto used = static_cast<double>(heap_in_use() - before);
-  if (used > 0)
-    EXPECT_NEAR(statistics(small.get()).bytes.total(), used,
-                0.2 * used);  // Sanitizers have their own heap.
+  EXPECT_NEAR(statistics(small.get()).bytes.total(), used, 0.2 * used);
 
   const Data large = mixture(100'000, 64, 500);
   const IndexPtr index = make_maintained(64, "Maintain,IVF,APS");

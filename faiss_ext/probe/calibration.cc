@@ -66,13 +66,15 @@ void summarise(std::span<const Trace> traces, Rung& rung) {
 
 }  // namespace
 
-Calibration calibrate(size_t vectors, size_t queries, const Caps& caps, const Surveyor& survey) {
+Calibration calibrate(size_t vectors, size_t queries, bool light, const Caps& caps,
+                      const Surveyor& survey) {
+  const auto share = [&](size_t count) { return std::min(light ? count / 3 : count, queries); };
   Calibration made;
   std::vector<std::vector<Trace>> traces;
   for (const RungPlan& plan : kPlans) {
     if (2 * plan.k > vectors) break;
     made.ladder.push_back({.k = plan.k});
-    traces.emplace_back(std::min(plan.measured, queries));
+    traces.emplace_back(share(plan.measured));
   }
   const size_t rungs = made.ladder.size();
   const auto survey_for_ladder = [&](size_t i) {
@@ -82,10 +84,10 @@ Calibration calibrate(size_t vectors, size_t queries, const Caps& caps, const Su
   };
 
   // Surveys are large, so only those that fit the weights are kept until the weights are known.
-  std::vector<Survey> kept(std::min(kPlans[0].fitted, queries));
+  std::vector<Survey> kept(share(kPlans[0].fitted));
   parallel_for(kept.size(), [&](size_t i) { kept[i] = survey_for_ladder(i); });
   parallel_for(rungs, [&](size_t r) {
-    const auto sample = std::span(kept).first(std::min(kPlans[r].fitted, kept.size()));
+    const auto sample = std::span(kept).first(share(kPlans[r].fitted));
     made.ladder[r].weights = fit(sample, kPlans[r].k, caps);
   });
   parallel_for(traces[0].size(), [&](size_t i) {

@@ -41,6 +41,8 @@ struct Calibration {
 using Surveyor = std::function<Survey(size_t i, Wanted depth)>;
 
 /// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
-Calibration calibrate(size_t vectors, size_t queries, const Caps& caps, const Surveyor& survey);
+/// A `light` calibration does a third of the work, for an index whose audits will check it anyway.
+Calibration calibrate(size_t vectors, size_t queries, bool light, const Caps& caps,
+                      const Surveyor& survey);
 
 }  // namespace faiss_aps::probe

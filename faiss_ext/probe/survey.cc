@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 namespace faiss_aps::probe {
@@ -49,8 +50,7 @@ class Replay final : public Scanner, public StopRule {
   void scan(std::span<const uint32_t> ranks, float /*epsilon*/, Results& results) override {
     hits_.clear();
     for (const uint32_t rank : ranks) {
-      const auto rank_of = [](const Sighting& s) { return s.neighbour.rank; };
-      for (const Sighting& seen : std::ranges::equal_range(survey_.sightings, rank, {}, rank_of)) {
+      for (const Sighting& seen : survey_.seen_in(rank)) {
         results.push(seen.neighbour);
         if (claims(seen.neighbour.key)) hits_.push_back(&seen);
       }
@@ -144,7 +144,13 @@ void Survey::finish(Scanner& scanner, Results& results, const Frontier& frontier
   cells.assign(near.begin(), near.end());
   results.sort();
   truth.assign(results.held().begin(), results.held().end());
-  std::ranges::sort(sightings, {}, [](const Sighting& s) { return s.neighbour.rank; });
+  // A counting sort by rank.
+  starts.assign(cells.size() + 2, 0);
+  for (const Sighting& seen : sightings) ++starts[seen.neighbour.rank + 2];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Sighting> sorted(sightings.size());
+  for (const Sighting& seen : sightings) sorted[starts[seen.neighbour.rank + 1]++] = seen;
+  sightings = std::move(sorted);
 }
 
 std::span<const Neighbour> Survey::answers(Wanted wanted) const {

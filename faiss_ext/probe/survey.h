@@ -25,11 +25,16 @@ struct Survey {
   Setup setup;
   std::vector<Cell> cells;
   std::vector<Sighting> sightings;  ///< by rank
+  std::vector<uint32_t> starts;     ///< of each rank's sightings
   std::vector<Neighbour> truth;     ///< best first
   double work = 0;
 
   /// Completes a survey whose sightings the scanner has written.
   void finish(Scanner& scanner, Results& results, const Frontier& frontier);
+
+  std::span<const Sighting> seen_in(size_t rank) const {
+    return std::span(sightings).subspan(starts[rank], starts[rank + 1] - starts[rank]);
+  }
 
   /// The true answers.
   std::span<const Neighbour> answers(Wanted wanted) const;

@@ -16,6 +16,10 @@ constexpr size_t kLeastToLearn = 200;
 constexpr size_t kWindowNeeds = 60'000;
 // Standard errors of safety on a level that was set by audits.
 constexpr double kMargin = 1.0;
+// On an index that keeps changing, a level is soon out of date: fewer audits, and more margin.
+constexpr size_t kAuditsPerEpoch = 256;
+constexpr size_t kKeptFromLastEpoch = 40;
+constexpr double kChangingMargin = 1.5;
 // Routine audits may take this share of the work, and as much again is put by for learning.
 constexpr double kAuditShare = 0.012;
 // At most one query in this many gets a routine audit, which keeps audits out of the 99th
@@ -54,11 +58,14 @@ size_t audits_to_learn(const Outcomes& outcomes, Setting setting, Goal goal) {
   return static_cast<size_t>(std::clamp<double>(audits, kLeastToLearn, kWindow));
 }
 
+// In standard errors. It is high because the test is made again and again.
+constexpr double kSignificant = 3.3;
+
 // Whether the last audits fall short of the target by more than chance explains.
-bool falls_short(const Outcomes& outcomes, size_t last, Setting setting, Goal goal) {
-  constexpr double kSignificant = 3.3;  // standard errors; the test is made again and again
+bool falls_short(const Outcomes& outcomes, size_t last, Setting setting, Goal goal,
+                 double significant = kSignificant) {
   const Estimate recall = outcomes.recall(setting, last);
-  return recall.mean + kSignificant * recall.error < goal.target;
+  return recall.mean + significant * recall.error < goal.target;
 }
 
 }  // namespace
@@ -108,6 +115,12 @@ size_t Tuner::bytes() const {
   return sum;
 }
 
+bool Tuner::has_seen_queries() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(
+      streams_, [](const auto& entry) { return entry.second.queries >= kAuditsPerEpoch; });
+}
+
 bool Tuner::may_trust(Kind kind) const {
   return kind.k > 0 && kind.filter <= 1 && calibration_.covers(kind.k);
 }
@@ -137,7 +150,7 @@ Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const 
     if (!may_trust(kind)) cautious.level -= 2;
     return cautious;
   }
-  Setting learned = stream.outcomes.solve(goal, kind.k, kMargin);
+  Setting learned = stream.outcomes.solve(goal, kind.k, epoch_ > 0 ? kChangingMargin : kMargin);
   if (may_trust(kind)) {
     // A run of easy queries must not leave a level that ruins the first hard ones after it.
     constexpr float kMostRelief = 4;
@@ -170,19 +183,34 @@ Plan Tuner::plan(Kind kind, Goal goal) {
 void Tuner::begin_again(Stream& stream, Kind kind) {
   stream.drift = {};
   if (allowance_ < kWindow / 2.0 && may_trust(kind)) return;
-  static_cast<Learned&>(stream) = {.trusting = false, .audit_work = stream.audit_work};
+  static_cast<Learned&>(stream) = {
+      .trusting = false, .epoch = epoch_, .audit_work = stream.audit_work};
   stream.audits_wanted = kLeastToLearn;
   stream.last_audit = 0;
   stream.pending.clear();
   stream.plans.clear();
 }
 
+void Tuner::set_epoch(size_t epoch) {
+  epoch_ = epoch;
+  allowance_ =
+      std::min(kMostAllowance, allowance_ + static_cast<double>(kAuditsPerEpoch * streams_.size()));
+}
+
+// The setting stays as it is until the new audits say otherwise.
+void Tuner::check_again(Stream& stream) {
+  stream.epoch = epoch_;
+  stream.audits = 0;
+  stream.outcomes.keep_last(stream.trusting ? 0 : kKeptFromLastEpoch);
+}
+
 bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double work) {
   const std::scoped_lock lock(mutex_);
   Stream& stream = stream_for(kind);
+  if (stream.epoch != epoch_) check_again(stream);
   if (stream.drift.add(signature, stream.spread)) begin_again(stream, kind);
   ++stream.queries;
-  if (!stream.trusting && stream.queries == Drift::kSettled && may_trust(kind) &&
+  if (epoch_ == 0 && !stream.trusting && stream.queries == Drift::kSettled && may_trust(kind) &&
       stream.drift.resembles(calibration_.mean(kind.k), stream.spread) &&
       !falls_short(stream.outcomes, kWindow, calibration_.setting(kind.k, goal), goal)) {
     stream.trusting = true;
@@ -195,7 +223,9 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double wor
     allowance_ = std::min(kMostAllowance, allowance_ + kAuditShare * work / stream.audit_work);
   }
   const size_t gap = stream.queries - stream.last_audit;
-  const bool learning = !stream.trusting && stream.audits < stream.audits_wanted && allowance_ >= 1;
+  const bool wants_more = epoch_ > 0 ? stream.audits < kAuditsPerEpoch
+                                     : !stream.trusting && stream.audits < stream.audits_wanted;
+  const bool learning = wants_more && allowance_ >= 1;
   constexpr size_t kEarlyShare = 3;  // At first the gap is a third of the queries so far.
   const bool early =
       stream.trusting && stream.audits < kLeastAudits && kEarlyShare * gap >= stream.queries;
@@ -238,9 +268,12 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
   if (falls_short(stream.outcomes, kLeastAudits, in_use, goal) && known > kLeastAudits) {
     begin_again(stream, kind);
   } else if (stream.trusting) {
-    // Once the audits know as much as the calibration, they are the better guide.
-    stream.trusting =
-        known < stream.audits_wanted * 2 && !falls_short(stream.outcomes, known, in_use, goal);
+    // Once the audits know as much as the calibration, they are the better guide. After a change,
+    // the
+    // calibration gets less benefit of the doubt.
+    const double significant = epoch_ > 0 && known >= kLeastAudits ? 0.7 : kSignificant;
+    stream.trusting = known < stream.audits_wanted * 2 &&
+                      !falls_short(stream.outcomes, known, in_use, goal, significant);
     if (stream.trusting) return;
   } else if (first) {
     // The scale moves every score, so it is fitted once, on the first few audits.

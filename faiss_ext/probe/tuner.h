@@ -2,7 +2,7 @@
 //
 // Queries of one kind form a stream. A stream trusts the calibration for as long as its queries
 // resemble the calibration's and a few audits agree. Otherwise it audits many, and sets its level
-// from those alone.
+// from those alone. When the index has changed, each stream checks its level on some more.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -63,6 +63,7 @@ struct Learned {
   float dimension_scale = 1;
   size_t queries = 0;  ///< since the stream last began again
   size_t audits = 0;
+  size_t epoch = 0;       ///< of the index, when the stream last checked its level
   double audit_work = 0;  ///< of a typical audit
   double missed = 0;      ///< this and the next are fading sums over the audits
   double yield_left = 0;
@@ -79,6 +80,11 @@ class Tuner {
   const Calibration& calibration() const { return calibration_; }
   State state() const;
   size_t bytes() const;
+  bool has_seen_queries() const;
+
+  /// A new epoch says that the index has changed enough to matter. It is 0 for a calibration that
+  /// is known to be current. Not concurrently.
+  void set_epoch(size_t epoch);
 
   /// Needs a calibration.
   Plan plan(Kind kind, Goal goal);
@@ -103,11 +109,13 @@ class Tuner {
   Setting choose_setting(const Stream& stream, Kind kind, Goal goal) const;
   bool may_trust(Kind kind) const;
   void begin_again(Stream& stream, Kind kind);
+  void check_again(Stream& stream);
   void digest(Stream& stream, Kind kind, Goal goal);
 
   mutable std::mutex mutex_;
   Calibration calibration_;
   std::map<StreamKey, Stream> streams_;
+  size_t epoch_ = 0;
   double allowance_ = 0;  // of audits for streams that are learning
 };
 

@@ -160,7 +160,8 @@ Footprint Ranker::footprint(const Frontier& frontier) const {
   const auto first_out = sorted.begin() + static_cast<ptrdiff_t>(frontier.lists);
   std::ranges::nth_element(sorted, first_out);
   return {ball_, std::isfinite(slope) ? slope : kFlattest,
-          (*first_out + *std::max_element(sorted.begin(), first_out)) / 2};
+          (*first_out + *std::max_element(sorted.begin(), first_out)) / 2,
+          scores_.size() >= 2 * frontier.lists + 8};
 }
 
 float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {

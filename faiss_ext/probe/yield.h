@@ -62,6 +62,7 @@ struct Footprint {
   Ball ball{};
   float slope = 0;
   float threshold = 0;
+  bool informative = false;  ///< whether it left enough lists unread to show where it stops
 };
 
 /// Scores the lists near one query by log(yield / cost). Reusable.
