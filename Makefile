@@ -4,6 +4,8 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 ENV := $(CURDIR)/.deps/env
 BUILD = cmake --build build -j $(JOBS)
+CONFIGURE = -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/c++" \
+  -DFAISS_APS_TESTS=ON $(CMAKE_FLAGS)
 PYTHON := .deps/benchmarks/bin/python
 export PATH := $(ENV)/bin:$(PATH)
 
@@ -15,7 +17,7 @@ define create_environment
 	touch $@
 endef
 
-.PHONY: all demo test install lint datasets benchmarks clean
+.PHONY: all demo test install sanitize lint datasets benchmarks clean
 
 all: build/build.ninja
 	$(BUILD) --target faiss_aps_products
@@ -31,6 +33,11 @@ test: build/build.ninja
 install: all
 	cmake --install build --prefix "$(PREFIX)"
 
+sanitize: .deps/env/ready
+	cmake -S . -B build-tsan $(CONFIGURE) -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1" -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG"
+	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests
+	OMP_NUM_THREADS=1 setarch -R build-tsan/bin/faiss_aps_tests --gtest_filter='Concurrency.*:*Concurrent*:*Threads*'
+
 lint: build/build.ninja .deps/lint/ready
 	PATH="$(CURDIR)/.deps/lint/bin:$$PATH" JOBS=$(JOBS) bash .ci/lint
 
@@ -42,14 +49,15 @@ benchmarks: build/build.ninja datasets
 	build/bin/kernels
 	$(PYTHON) benchmarks/promise.py
 	$(PYTHON) benchmarks/speed.py
+	$(PYTHON) benchmarks/live.py
+	$(PYTHON) benchmarks/pq.py
+	$(PYTHON) benchmarks/streaming.py
 
 clean:
-	rm -rf build dist
+	rm -rf build build-tsan
 
 build/build.ninja: .deps/env/ready
-	cmake --fresh -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" \
-	  -DCMAKE_C_COMPILER="$(ENV)/bin/cc" -DCMAKE_CXX_COMPILER="$(ENV)/bin/c++" \
-	  -DFAISS_APS_TESTS=ON -DFAISS_APS_BENCHMARKS=ON -DFAISS_APS_BUNDLE=ON $(CMAKE_FLAGS)
+	cmake --fresh -S . -B build $(CONFIGURE) -DFAISS_APS_BENCHMARKS=ON -DFAISS_APS_BUNDLE=ON
 
 .deps/env/ready: environment.yml
 	$(create_environment)

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "faiss_aps/adaptive.h"
+#include "faiss_ext/filter_names.h"
 #include "faiss_ext/monitor.h"
 #include "faiss_ext/reshape.h"
 #include "faiss_ext/searcher.h"
@@ -211,6 +212,7 @@ class Engine {
   std::optional<StandingQueries> standing_;
   std::unique_ptr<Steering> steering_;
   Monitor monitor_;
+FilterNames filter_names_;
   Ledger ledger_;
 
   std::mutex refresh_mutex_;

@@ -10,7 +10,7 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   options_ = options;
   error_scale_ = error_scale;
   reader_->set_query(query);
-  matches_.begin(options.filter, options.batch);
+  matches_.begin(options.filter, options.filter_name, options.batch);
   vectors_read_ = confirmed_ = 0;
   was_cut_ = false;
 }

@@ -20,7 +20,8 @@ class ListScanner final : public probe::Scanner {
  public:
   struct Options {
     const Filter* filter = nullptr;
-    uint64_t batch = 0;  ///< see Matches::begin
+    uint32_t filter_name = 0;  ///< see FilterNames
+uint64_t batch = 0;  ///< see Matches::begin
     size_t most_vectors = std::numeric_limits<size_t>::max();
     std::optional<Position> left_out;
     std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter

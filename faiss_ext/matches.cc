@@ -6,14 +6,14 @@
 
 namespace faiss_aps {
 
-void Matches::begin(const Filter* filter, uint64_t batch) {
+void Matches::begin(const Filter* filter, uint32_t name, uint64_t batch) {
   filter_ = filter;
   if (batch != batch_) {
     known_.clear();
     kept_.clear();
   }
   batch_ = batch;
-  sieve_ = {};
+  sieve_ = {.name = name};
   best_passed_ = best_tested_ = 0;
 }
 

@@ -18,7 +18,7 @@ namespace faiss_aps {
 class Matches {
  public:
   /// Begins a query. `batch` names a call that has more queries to come, and is otherwise 0.
-  void begin(const Filter* filter, uint64_t batch);
+  void begin(const Filter* filter, uint32_t name, uint64_t batch);
 
   bool filtered() const { return filter_ != nullptr; }
   const probe::Sieve& sieve() const { return sieve_; }

@@ -1,4 +1,5 @@
 // No vector of a maintained index is lost, doubled or made less accurate.
+#include <faiss/IndexPreTransform.h>
 #include <faiss/IndexShards.h>
 #include <faiss/clone_index.h>
 
@@ -68,7 +69,7 @@ class Families : public testing::TestWithParam<Family> {
       data.base.values.insert(data.base.values.end(), vector.begin(), vector.end());
     }
     faiss::SearchParametersIVF all_lists;
-    all_lists.nprobe = 1 << 20;
+    all_lists.nprobe = maintained(index_).index->nlist;
     Labels found = search(index, data.queries, 5, &all_lists).labels;
     for (idx_t& label : found.values) label = row_of.at(label);
     ASSERT_GE(cli::mean(data.truth(5).recalls(found)), least_recall);
@@ -142,8 +143,9 @@ TEST(MaintainedWrites, WorksInsideTransformsAndWithoutAnIdMap) {
   data.metric = faiss::METRIC_INNER_PRODUCT;
   const IndexPtr index(
       faiss_aps::index_factory(32, "Maintain,IDMap,L2norm,IVF,APS0.9", data.metric));
-  const std::vector<idx_t> ids = ids_from(0, 10'000);
-  for (size_t first = 0; first < 10'000; first += 100)
+  auto& inner = dynamic_cast<IndexMaintained&>(*dynamic_cast<faiss::IndexPreTransform&>(*index).index);
+inner.set_maintenance_options({.latency = fixed_latency()});
+const std::vector<idx_t> ids = ids_from(0, 10'000); for (size_t first = 0; first < 10'000; first += 100)
     index->add_with_ids(100, data.base[first], &ids[first]);
   EXPECT_TRUE(maintain(index.get()).finished);
   normalise(data.base);

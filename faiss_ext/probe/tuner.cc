@@ -82,6 +82,7 @@ Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
         size_class(static_cast<double>(sieve.tested) / static_cast<double>(sieve.passed + 1));
     size *= std::max(1.5, std::pow(kClassRatio, rarity));
     kind.filter = 2 + 2 * rarity + static_cast<int>(sieve.clumped);
+kind.filter_name = sieve.name;
   } else if (sieve.tested > 0) {
     kind.filter = 1;
   }
@@ -127,7 +128,10 @@ bool Tuner::may_trust(Kind kind) const {
 
 Tuner::Stream& Tuner::stream_for(Kind kind) {
   const int k_class = static_cast<int>(std::lround(2 * std::log2(kind.resembles)));
-  const auto [at, is_new] = streams_.try_emplace({kind.filter, kind.k == 0, k_class});
+  const StreamKey key{kind.filter_name, kind.filter, kind.k == 0, k_class};
+  constexpr size_t kMostStreams = 200;
+  if (streams_.size() >= kMostStreams && !streams_.contains(key)) std::erase_if(streams_, [](const auto& entry) { return std::get<0>(entry.first) != 0; });
+  const auto [at, is_new] = streams_.try_emplace(key);
   Stream& stream = at->second;
   if (stream.audits_wanted == 0) {
     stream.audits_wanted = kLeastToLearn;

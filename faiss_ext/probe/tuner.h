@@ -23,6 +23,7 @@ struct Sieve {
   size_t tested = 0;  ///< 0 if there is no filter
   size_t passed = 0;
   bool clumped = false;  ///< whether the matches were far from evenly spread over the lists
+uint32_t name = 0;  ///< of a filter that is in frequent use; all others share 0
 };
 
 /// Queries of different kinds share no audits.
@@ -31,7 +32,9 @@ struct Kind {
   size_t resembles = 0;  ///< the k of an unfiltered search that goes as far
   int filter = 0;        ///< 0: none. 1: one that has passed everything. More: by share and shape
 
-  /// `found` is the number of answers before the first decision.
+  uint32_t filter_name = 0;
+
+/// `found` is the number of answers before the first decision.
   static Kind of(Wanted wanted, size_t found, Sieve sieve);
 
   friend bool operator==(const Kind&, const Kind&) = default;
@@ -72,8 +75,8 @@ struct Learned {
 /// All calls but reset() may run concurrently.
 class Tuner {
  public:
-  /// (filter, is range, size class of k)
-  using StreamKey = std::tuple<int, bool, int>;
+  /// (filter's name, filter, is range, size class of k)
+using StreamKey = std::tuple<uint32_t, int, bool, int>;
   using State = std::map<StreamKey, Learned>;
 
   void reset(Calibration calibration, const State& state = {});
