@@ -45,7 +45,7 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   if (originals_ != nullptr) fit_error_scale(*steering, sample);
   std::vector<std::vector<uint32_t>> answer_lists(
       std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
-  steering->tuner.reset(probe::calibrate(
+  probe::Calibration calibration = probe::calibrate(
       vectors, sample.size(), light, steering->caps, [&](size_t i, probe::Wanted depth) {
         probe::Survey surveyed = survey(*steering, sample, i, depth);
         if (i < answer_lists.size()) {
@@ -53,7 +53,12 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
             answer_lists[i].push_back(surveyed.cells[answer.rank].list);
         }
         return surveyed;
-      }));
+      });
+  // Codes rank far worse than sketches do, so the last few answers hide behind very many
+  // candidates.
+  constexpr float kRerankShare = 0.45F;
+  if (originals_ != nullptr) calibration.estimate_share = kRerankShare;
+  steering->tuner.reset(std::move(calibration));
   gauges.fixed_recall = measure_fixed_recall(sample, answer_lists);
   if (standing_ != nullptr) gauges.code_loss = measure_code_loss(*steering);
   // An old measure of the codes is nearer the truth than none.

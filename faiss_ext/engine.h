@@ -212,7 +212,7 @@ class Engine {
   std::optional<StandingQueries> standing_;
   std::unique_ptr<Steering> steering_;
   Monitor monitor_;
-FilterNames filter_names_;
+  FilterNames filter_names_;
   Ledger ledger_;
 
   std::mutex refresh_mutex_;

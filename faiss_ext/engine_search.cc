@@ -93,7 +93,7 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   if (params != nullptr && params->sel != nullptr) {
     request.scan.filter = &filter.emplace(*params->sel);
     request.scan.filter_name = filter_names_.name(*filter, n, *store_, stamp_);
-request.scan.batch = n > 1 ? ++batches_ : 0;
+    request.scan.batch = n > 1 ? ++batches_ : 0;
   }
   QueryStats* all_stats = ours != nullptr ? ours->stats : nullptr;
 

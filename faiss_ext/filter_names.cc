@@ -25,15 +25,20 @@ std::vector<faiss::idx_t> telling_ids(const ListStore& store) {
 
 }  // namespace
 
-uint32_t FilterNames::name(const Filter& filter, size_t queries, const ListStore& store, uint64_t stamp) {
+uint32_t FilterNames::name(const Filter& filter, size_t queries, const ListStore& store,
+                           uint64_t stamp) {
   std::unique_lock lock(mutex_);
-  if (!ids_ || stamp != stamp_) ids_ = std::make_shared<std::vector<faiss::idx_t>>(telling_ids(store));
+  if (!ids_ || stamp != stamp_)
+    ids_ = std::make_shared<std::vector<faiss::idx_t>>(telling_ids(store));
   stamp_ = stamp;
   const auto ids = ids_;
   lock.unlock();  // The selector is the user's code.
   std::array<uint32_t, kIds + Filter::kOverhang> passed;
   const size_t count = filter.select(*ids, passed.data());
-  const uint32_t print = static_cast<uint32_t>(absl::ComputeCrc32c({reinterpret_cast<const char*>(passed.data()), sizeof(uint32_t) * count})) | 1;
+  const uint32_t print =
+      static_cast<uint32_t>(absl::ComputeCrc32c(
+          {reinterpret_cast<const char*>(passed.data()), sizeof(uint32_t) * count})) |
+      1;
 
   lock.lock();
   run_ = (print == last_ ? run_ : 0) + queries;

@@ -21,7 +21,7 @@ class ListScanner final : public probe::Scanner {
   struct Options {
     const Filter* filter = nullptr;
     uint32_t filter_name = 0;  ///< see FilterNames
-uint64_t batch = 0;  ///< see Matches::begin
+    uint64_t batch = 0;        ///< see Matches::begin
     size_t most_vectors = std::numeric_limits<size_t>::max();
     std::optional<Position> left_out;
     std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "faiss_ext/envelope.h"
@@ -45,6 +46,12 @@ size_t Originals::record_bytes() const {
   return lossless() ? d_ * width_ : scan::narrowed_bytes(d_, width_);
 }
 
+const uint8_t* Originals::find(idx_t id) const {
+  if (ids_are_slots_) return static_cast<size_t>(id) < ids_.size() ? record(id) : nullptr;
+  const auto slot = slots_.find(id);
+  return slot != slots_.end() ? record(slot->second) : nullptr;
+}
+
 const float* Originals::get(idx_t id, float* buffer) const {
   if (from_host()) {
     if (!callback_)
@@ -53,9 +60,8 @@ const float* Originals::get(idx_t id, float* buffer) const {
     if (!is_usable(buffer, d_)) fail("the host supplied a vector for id %d that is not finite", id);
     return buffer;
   }
-  const auto slot = slots_.find(id);
-  if (slot == slots_.end()) return nullptr;
-  const uint8_t* bytes = record(slot->second);
+  const uint8_t* bytes = find(id);
+  if (bytes == nullptr) return nullptr;
   if (!lossless()) {
     scan::widen_vector(bytes, centre_.data(), d_, width_, buffer);
   } else if (reinterpret_cast<uintptr_t>(bytes) % alignof(float) == 0) {
@@ -67,8 +73,7 @@ const float* Originals::get(idx_t id, float* buffer) const {
 }
 
 void Originals::prefetch(idx_t id) const {
-  if (const auto slot = slots_.find(id); slot != slots_.end())
-    scan::prefetch(record(slot->second), record_bytes());
+  if (const uint8_t* bytes = find(id)) scan::prefetch(bytes, record_bytes());
 }
 
 void Originals::check_new(std::span<const idx_t> ids) const {
@@ -98,6 +103,7 @@ void Originals::put(idx_t id, const float* x) {
   if (from_host()) return;
   const auto [slot, is_new] = slots_.try_emplace(id, ids_.size());
   if (is_new) ids_.push_back(id);
+  ids_are_slots_ = ids_are_slots_ && static_cast<size_t>(id) == slot->second;
   if (lossless()) {
     std::memcpy(record(slot->second), x, record_bytes());
   } else {
@@ -109,6 +115,7 @@ void Originals::erase(idx_t id) {
   const auto entry = slots_.find(id);
   if (entry == slots_.end()) return;
   const size_t hole = entry->second;
+  ids_are_slots_ = false;
   std::memmove(record(hole), record(ids_.size() - 1), record_bytes());
   slots_[ids_.back()] = hole;
   ids_[hole] = ids_.back();
@@ -121,6 +128,8 @@ void Originals::erase(idx_t id) {
 void Originals::index_ids() {
   slots_.erase(slots_.begin(), slots_.end());  // Unlike clear(), this keeps the table.
   for (size_t slot = 0; slot < ids_.size(); ++slot) slots_[ids_[slot]] = slot;
+  ids_are_slots_ =
+      std::ranges::equal(ids_, std::views::iota(idx_t{0}, static_cast<idx_t>(ids_.size())));
 }
 
 void Originals::rename(const std::function<idx_t(idx_t)>& renamed) {
@@ -131,6 +140,7 @@ void Originals::rename(const std::function<idx_t(idx_t)>& renamed) {
 void Originals::clear() {
   ids_ = std::vector<idx_t>();
   slots_.clear();
+  ids_are_slots_ = true;
   if (!from_host()) records_.resize(0);
 }
 

@@ -59,6 +59,7 @@ class Originals {
   size_t record_bytes() const;
   uint8_t* record(size_t slot) const { return records_.data() + slot * record_bytes(); }
   void index_ids();
+  const uint8_t* find(idx_t id) const;
 
   size_t d_;
   size_t width_;  // bytes of one number; 0 if the host keeps them
@@ -67,6 +68,7 @@ class Originals {
   Mapping records_;  // dense: the last one fills each hole
   std::vector<idx_t> ids_;
   absl::flat_hash_map<idx_t, size_t> slots_;
+  bool ids_are_slots_ = true;  // as after plain adds; it saves a search two cache misses
 };
 
 }  // namespace faiss_aps

@@ -60,7 +60,7 @@ void from_json(const json& in, Outcomes& outcomes) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rung, k, weights, outcomes, mean, spread)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder, estimate_share)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, squares, above, below)

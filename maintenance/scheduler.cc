@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <tuple>
 
 #include "faiss_ext/probe/parallel.h"
@@ -16,13 +17,19 @@ namespace {
 
 using Kind = MaintenanceAction::Kind;
 
-// A list has changed when this share of its vectors has come or gone.
-constexpr double kChanged = 0.3;
+// A list that failed a verification is tried again when its size or its readers have changed by
+// these factors, or all of its vectors have been replaced.
+constexpr double kChanged = 1.25;
+constexpr double kMoreRead = 4;
+// A centre is checked when this share of its list has come or gone.
+constexpr double kDrifted = 0.15;
 // Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
 constexpr double kMostAlpha = 0.85;
 constexpr double kLeastAlpha = 0.6;
 // Handling a list at all costs about as much as moving this many vectors.
 constexpr size_t kPerAction = 64;
+
+constexpr size_t kUnborn = std::numeric_limits<size_t>::max();
 
 bool differs(double a, double b, double factor) { return a > factor * b || b > factor * a; }
 
@@ -141,24 +148,23 @@ bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) const 
   const Note& note = notes_[list];
   const Load load = now.load(list);
   const size_t turnover = now.store().shapes().turnover(list);
-  const auto changed_since = [&](size_t then) {
-    return static_cast<double>(turnover - then) > kChanged * load.size;
-  };
-  const bool worth_trying = !note.tried || changed_since(note.tried_turnover) ||
-                            differs(load.access, note.tried->access, 3);
+  const bool worth_trying = !note.tried || differs(load.size, note.tried->size, kChanged) ||
+                            differs(load.access, note.tried->access, kMoreRead) ||
+                            static_cast<double>(turnover - note.tried_turnover) > 2 * load.size;
   const MaintenanceAction blank{
       .list = list, .size = static_cast<size_t>(load.size), .access = load.access};
   out = {blank};
   if (worth_trying && propose_split(now, list, out)) return true;
   out = {blank};
-  if ((load.size == 0 || (worth_trying && (!note.young || changed_since(note.turnover)))) &&
+  if ((load.size == 0 || (worth_trying && turnover >= note.may_merge_after)) &&
       propose_merge(now, list, out))
     return true;
   out = {blank};
   constexpr size_t kSpareBytes = 4096;
   const size_t used = out.action.size * (now.store().ivf().code_size + sizeof(idx_t));
   const bool wasteful = now.store().capacity(list) > 2 * used + used / 2 + kSpareBytes;
-  const bool drifted = now.by_cost() && load.size > 0 && changed_since(note.turnover);
+  const bool drifted = now.by_cost() && load.size > 0 &&
+                       static_cast<double>(turnover - note.turnover) > kDrifted * load.size;
   out.action.kind = drifted ? Kind::refine : Kind::compact;
   return drifted || wasteful;
 }
@@ -190,7 +196,7 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
     const size_t turnover = now.store().shapes().turnover(action.list);
     if (action.kind == Kind::refine) {
       note.turnover = turnover;
-      note.young = false;
+
     } else if (!action.committed) {
       note.tried = now.load(action.list);
       note.tried_turnover = turnover;
@@ -214,7 +220,9 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
     const double share = action.ways > 1 ? std::pow(action.alpha, std::log2(action.ways)) : 1;
     for (size_t i = 0; i < action.ways; ++i) {
       bequests.push_back({action.list, notes.size(), share});
-      notes.push_back({.young = true});
+      // The centres of a split come from a sample, so they get one check at once.
+      notes.push_back({.may_merge_after = action.ways > 1 ? 2 * action.size / action.ways : 0,
+                       .turnover = action.ways > 1 ? 0 : kUnborn});
     }
     for (size_t i = 0; i < proposal.receivers.size(); ++i) {
       bequests.push_back({action.list, proposal.receiver_lists[i],
@@ -223,11 +231,6 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
   }
   for (const uint32_t list : change.dropped) swap_erase(notes, list);
 
-  // What maintenance itself moves is no change: that way each pass comes to an end.
-  const ListShapes& shapes = engine_.store().shapes();
-  std::vector<size_t> turnovers(notes_.size() + change.parents.size());
-  for (size_t list = 0; list < notes_.size(); ++list) turnovers[list] = shapes.turnover(list);
-  for (const uint32_t list : change.dropped) swap_erase(turnovers, list);
   notes_.clear();  // They would be wrong after a failure.
   {
     const auto alone = gate_.write();
@@ -235,10 +238,11 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
     engine_.reshape(change);
     history_.follow(notes.size(), bequests, change.dropped);
   }
+  // A new list's first filling is no change. What it wins or loses later is, so refinement spreads
+  // as k-means does, and ends as that does.
   for (size_t list = 0; list < notes.size(); ++list) {
-    const size_t moved = engine_.store().shapes().turnover(list) - turnovers[list];
-    notes[list].turnover += moved;
-    notes[list].tried_turnover += moved;
+    if (notes[list].turnover == kUnborn)
+      notes[list].turnover = engine_.store().shapes().turnover(list);
   }
   notes_ = std::move(notes);
   return change.from.size();

@@ -54,9 +54,9 @@ class Scheduler {
  private:
   // What keeps a list from being tried again before anything has changed.
   struct Note {
-    bool young = false;         // made by maintenance, and not much changed since
-    size_t turnover = 0;        // when its centre was last known to be right
-    std::optional<Load> tried;  // when a split or a merge last failed its verification
+    size_t may_merge_after = 0;  // this much turnover, if it was made by a split
+    size_t turnover = 0;         // when its centre was last known to be right
+    std::optional<Load> tried;   // when a split or a merge last failed its verification
     size_t tried_turnover = 0;
   };
 

@@ -31,7 +31,7 @@ bool propose_split(const Situation& now, size_t list, Proposal& out) {
   out.forced =
       load.size > (now.by_cost() ? kMostOverMean - 0.5 : 2) * usual && load.size > 4 * kLeastChild;
   double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, most_ways) : 2;
-  
+
   const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
   // Many ways at once, for as long as each new list earns its keep: halving falls behind growth.
   for (double more = std::ceil(1.3 * ways); now.by_cost() && more <= most_ways;
@@ -41,7 +41,8 @@ bool propose_split(const Situation& now, size_t list, Proposal& out) {
   }
   out.action.kind = MaintenanceAction::Kind::split;
   out.action.ways = static_cast<size_t>(ways);
-  out.action.delta = split_delta(now.latency, load, ways, now.options.alpha ? now.alpha : now.alpha - kHope);
+  out.action.delta =
+      split_delta(now.latency, load, ways, now.options.alpha ? now.alpha : now.alpha - kHope);
   return out.forced || (now.by_cost() && out.action.delta < -least_gain(now.latency));
 }
 

@@ -97,7 +97,10 @@ TEST_P(Families, RandomOperationsAgreeWithAMap) {
   file.data = saved(*index_);
   if (std::string_view(GetParam().first).ends_with("Rerank")) return;
   const bool fast_scan = std::string_view(GetParam().first).find("fs") != std::string::npos;
-  check(*IndexPtr(faiss::read_index(&file)), fast_scan ? 0.6 : 0.95, !fast_scan);
+  const IndexPtr plain(faiss::read_index(&file));
+  dynamic_cast<faiss::IndexIVF&>(*plain).nprobe =
+      maintained(index_).index->nlist;  // FastScan needs it here too.
+  check(*plain, fast_scan ? 0.6 : 0.95, !fast_scan);
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, Families,
@@ -143,9 +146,11 @@ TEST(MaintainedWrites, WorksInsideTransformsAndWithoutAnIdMap) {
   data.metric = faiss::METRIC_INNER_PRODUCT;
   const IndexPtr index(
       faiss_aps::index_factory(32, "Maintain,IDMap,L2norm,IVF,APS0.9", data.metric));
-  auto& inner = dynamic_cast<IndexMaintained&>(*dynamic_cast<faiss::IndexPreTransform&>(*index).index);
-inner.set_maintenance_options({.latency = fixed_latency()});
-const std::vector<idx_t> ids = ids_from(0, 10'000); for (size_t first = 0; first < 10'000; first += 100)
+  auto& inner =
+      dynamic_cast<IndexMaintained&>(*dynamic_cast<faiss::IndexPreTransform&>(*index).index);
+  inner.set_maintenance_options({.latency = fixed_latency()});
+  const std::vector<idx_t> ids = ids_from(0, 10'000);
+  for (size_t first = 0; first < 10'000; first += 100)
     index->add_with_ids(100, data.base[first], &ids[first]);
   EXPECT_TRUE(maintain(index.get()).finished);
   normalise(data.base);

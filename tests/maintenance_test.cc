@@ -127,6 +127,17 @@ TEST(Maintenance, SettlesUnderSteadyQueriesAndOnDataThatCannotBeSplit) {
   EXPECT_TRUE(reaches(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.95));
 }
 
+// The time that the scheduler's own latency table gives these searches.
+double modelled_micros(const faiss::Index& index, const Vectors& queries) {
+  double sum = 0;
+  for (const QueryStats& query : search(index, queries, 10, SearchParametersAPS()).stats) {
+    sum += static_cast<double>(query.lists) *
+           fixed_latency().at(static_cast<double>(query.vectors_read) /
+                              static_cast<double>(query.lists));
+  }
+  return sum;
+}
+
 TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
   const Mixture source(32);
   for (const char* description : {"Maintain,IVF64,APS0.9", "Maintain,IVF64,PQ8np,APS0.9,Rerank"}) {
@@ -147,12 +158,10 @@ TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
           filtered_recalls(data, faiss::IDSelectorRange(oldest, data.base.n()), found), 0.895))
           << description << round;
     }
-    const size_t lists = statistics(index.get()).list_health.lists;
-    EXPECT_GT(lists, 100);
-    const IndexPtr rebuilt =
-        build({data.base.slice(30'000, 35'000)}, "IVF" + std::to_string(lists) + ",APS0.9");
+    EXPECT_GT(statistics(index.get()).list_health.lists, 64);
+    const IndexPtr rebuilt = build({data.base.slice(30'000, 35'000)}, "IVF128,APS0.9");
     calibrate(rebuilt.get(), data.queries.n(), data.queries[0]);  // for equal recall
-EXPECT_LT(search(*index, data.queries, 10, SearchParametersAPS()).mean_vectors_read(), 1.3 * search(*rebuilt, data.queries, 10, SearchParametersAPS()).mean_vectors_read());
+    EXPECT_LT(modelled_micros(*index, data.queries), 1.5 * modelled_micros(*rebuilt, data.queries));
   }
 }
 

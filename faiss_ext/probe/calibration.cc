@@ -112,7 +112,7 @@ Signature Calibration::spread(size_t k) const {
 
 Setting Calibration::setting(size_t k, Goal goal) const {
   const auto [level, epsilon] = interpolate(ladder, k, [&](const Rung& rung) {
-    const Setting own = rung.outcomes.solve(goal, k, kMargin);
+    const Setting own = rung.outcomes.solve(goal, k, kMargin, estimate_share);
     return std::array{own.level, own.epsilon};
   });
   return {level, epsilon};

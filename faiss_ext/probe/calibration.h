@@ -25,6 +25,10 @@ struct Calibration {
 
   std::vector<Rung> ladder;  ///< empty if nothing is calibrated
 
+  /// Of the recall that a goal lets go, the share that estimates may lose. It is small where
+  /// confirming more candidates is cheaper than reading more lists.
+  float estimate_share = 0.03F;
+
   bool covers(size_t k) const { return k <= ladder.back().k; }
   Weights weights(size_t k) const;
   Signature mean(size_t k) const;

@@ -18,9 +18,11 @@ constexpr float kLevelStep = 1.0F / 64;
 constexpr float kLeastEpsilon = 0.25F;
 constexpr float kEpsilonStep = (kSureEpsilon - kLeastEpsilon) / (kEpsilonCodes - 1);
 
-// The part of what a goal lets go that estimates may lose; lists get the rest. It is small because
-// confirming more candidates is cheaper than reading more lists, except far out in the tail.
-double estimates_part(double allowed) { return std::min(0.25, 0.03 + 0.0007 / allowed); }
+// The part of what a goal lets go that estimates may lose; lists get the rest. Far out in the tail,
+// confirming yet more candidates costs more than it gives.
+double estimates_part(double share, double allowed) {
+  return std::min(std::max(share, 0.25), share + 0.0007 / allowed);
+}
 
 // Level code 0 stands for every list.
 Setting unpack(int level, int epsilon) {
@@ -78,7 +80,7 @@ Estimate Outcomes::recall(Setting setting, size_t queries) const {
   return recall.estimate();
 }
 
-Setting Outcomes::solve(Goal goal, size_t k, double margin) const {
+Setting Outcomes::solve(Goal goal, size_t k, double margin, double estimate_share) const {
   // A query reaches the target if it misses no more than this share. k = 0 is a range search.
   constexpr double kRounding = 1e-6;
   const auto wanted = static_cast<double>(k);
@@ -95,7 +97,7 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin) const {
     });
     const auto holds = [&](Estimate estimate, double promised) {
       const double allowed = 1 - promised;
-      return estimates_only ? 1 - estimate.mean <= allowed * estimates_part(allowed)
+      return estimates_only ? 1 - estimate.mean <= allowed * estimates_part(estimate_share, allowed)
                             : 1 - estimate.mean + margin * estimate.error <= allowed;
     };
     return holds(recall.estimate(), goal.target) && holds(reached.estimate(), goal.confidence);

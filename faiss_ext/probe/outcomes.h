@@ -47,7 +47,8 @@ struct Outcomes {
   Estimate recall(Setting setting, size_t queries) const;
 
   /// The laxest setting that meets the goal of a search for k by `margin` standard errors.
-  Setting solve(Goal goal, size_t k, double margin) const;
+  /// See Calibration::estimate_share.
+  Setting solve(Goal goal, size_t k, double margin, double estimate_share) const;
 };
 
 }  // namespace faiss_aps::probe

@@ -82,7 +82,7 @@ Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
         size_class(static_cast<double>(sieve.tested) / static_cast<double>(sieve.passed + 1));
     size *= std::max(1.5, std::pow(kClassRatio, rarity));
     kind.filter = 2 + 2 * rarity + static_cast<int>(sieve.clumped);
-kind.filter_name = sieve.name;
+    kind.filter_name = sieve.name;
   } else if (sieve.tested > 0) {
     kind.filter = 1;
   }
@@ -130,7 +130,8 @@ Tuner::Stream& Tuner::stream_for(Kind kind) {
   const int k_class = static_cast<int>(std::lround(2 * std::log2(kind.resembles)));
   const StreamKey key{kind.filter_name, kind.filter, kind.k == 0, k_class};
   constexpr size_t kMostStreams = 200;
-  if (streams_.size() >= kMostStreams && !streams_.contains(key)) std::erase_if(streams_, [](const auto& entry) { return std::get<0>(entry.first) != 0; });
+  if (streams_.size() >= kMostStreams && !streams_.contains(key))
+    std::erase_if(streams_, [](const auto& entry) { return std::get<0>(entry.first) != 0; });
   const auto [at, is_new] = streams_.try_emplace(key);
   Stream& stream = at->second;
   if (stream.audits_wanted == 0) {
@@ -154,7 +155,8 @@ Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const 
     if (!may_trust(kind)) cautious.level -= 2;
     return cautious;
   }
-  Setting learned = stream.outcomes.solve(goal, kind.k, epoch_ > 0 ? kChangingMargin : kMargin);
+  Setting learned = stream.outcomes.solve(goal, kind.k, epoch_ > 0 ? kChangingMargin : kMargin,
+                                          calibration_.estimate_share);
   if (may_trust(kind)) {
     // A run of easy queries must not leave a level that ruins the first hard ones after it.
     constexpr float kMostRelief = 4;

@@ -23,7 +23,7 @@ struct Sieve {
   size_t tested = 0;  ///< 0 if there is no filter
   size_t passed = 0;
   bool clumped = false;  ///< whether the matches were far from evenly spread over the lists
-uint32_t name = 0;  ///< of a filter that is in frequent use; all others share 0
+  uint32_t name = 0;     ///< of a filter that is in frequent use; all others share 0
 };
 
 /// Queries of different kinds share no audits.
@@ -34,7 +34,7 @@ struct Kind {
 
   uint32_t filter_name = 0;
 
-/// `found` is the number of answers before the first decision.
+  /// `found` is the number of answers before the first decision.
   static Kind of(Wanted wanted, size_t found, Sieve sieve);
 
   friend bool operator==(const Kind&, const Kind&) = default;
@@ -76,7 +76,7 @@ struct Learned {
 class Tuner {
  public:
   /// (filter's name, filter, is range, size class of k)
-using StreamKey = std::tuple<uint32_t, int, bool, int>;
+  using StreamKey = std::tuple<uint32_t, int, bool, int>;
   using State = std::map<StreamKey, Learned>;
 
   void reset(Calibration calibration, const State& state = {});
