@@ -6,7 +6,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <deque>
+
 #include <vector>
 
 #include "faiss_ext/error.h"
@@ -46,39 +46,42 @@ Precision parse_rerank(std::string_view token) {
   fail("cannot read \"%s\": write Rerank, Rerank(SQfp16) or Rerank(SQ8)", token);
 }
 
+// Notes APS or Rerank. `kept` holds the tokens for FAISS so far.
+void take_ours(std::string_view text, std::string_view token, std::vector<std::string>& kept,
+               Description& out) {
+  if (token.starts_with("Rerank")) {
+    if (!out.adaptive || out.rerank)
+      fail("in \"%s\", Rerank must come once, after APS: \"IVF4096,PQ32,APS,Rerank\"", text);
+    out.rerank = parse_rerank(token);
+    return;
+  }
+  if (out.adaptive || kept.empty())
+    fail("in \"%s\", APS must come once, after the IVF: \"IVF4096,APS\"", text);
+  out.adaptive = true;
+  out.target = parse_target(token);
+  if (kept.back().starts_with("IVF") || kept.back().starts_with("IMI")) kept.emplace_back("Flat");
+}
+
 }  // namespace
 
 Description parse_description(std::string_view text) {
-  Description out;
-  std::vector<std::string_view> kept;
-  std::deque<std::string> rewritten;
   const std::vector<std::string_view> tokens = split(text);
-  out.maintained = std::ranges::count(tokens, "Maintain") > 0;
-  for (std::string_view token : tokens) {
+  Description out{.maintained = std::ranges::count(tokens, "Maintain") > 0};
+  std::vector<std::string> kept;
+  for (const std::string_view token : tokens) {
     // An IndexMaintained keeps ids and reconstructs by them itself, and safely among threads.
     if (out.maintained && (token == "Maintain" || token == "IDMap" || token == "IDMap2")) continue;
-    if (token == "IVF" || token.starts_with("IVF_")) {
+    if (token.starts_with("APS") || token.starts_with("Rerank")) {
+      take_ours(text, token, kept, out);
+    } else if (token == "IVF" || token.starts_with("IVF_")) {
       if (!out.maintained)
         fail("in \"%s\", IVF needs a number of lists, or the prefix \"Maintain,\" to choose it",
              text);
       out.automatic_nlist = true;
-      token = rewritten.emplace_back(absl::StrCat("IVF1", token.substr(3)));
+      kept.push_back(absl::StrCat("IVF1", token.substr(3)));
+    } else {
+      kept.emplace_back(token);
     }
-    if (token.starts_with("Rerank")) {
-      if (!out.adaptive || out.rerank)
-        fail("in \"%s\", Rerank must come once, after APS: \"IVF4096,PQ32,APS,Rerank\"", text);
-      out.rerank = parse_rerank(token);
-      continue;
-    }
-    if (!token.starts_with("APS")) {
-      kept.push_back(token);
-      continue;
-    }
-    if (out.adaptive || kept.empty())
-      fail("in \"%s\", APS must come once, after the IVF: \"IVF4096,APS\"", text);
-    out.adaptive = true;
-    out.target = parse_target(token);
-    if (kept.back().starts_with("IVF") || kept.back().starts_with("IMI")) kept.emplace_back("Flat");
   }
   out.stock = out.adaptive || out.maintained ? absl::StrJoin(kept, ",") : text;
   return out;

@@ -3,6 +3,7 @@
 #include <faiss/IndexIDMap.h>
 #include <faiss/IndexRefine.h>
 #include <faiss/IndexRowwiseMinMax.h>
+#include <faiss/IndexShardsIVF.h>
 #include <faiss/VectorTransform.h>
 #include <faiss/impl/ThreadedIndex.h>
 
@@ -97,6 +98,11 @@ void set_recall_target(faiss::Index* index, float target) {
     leaf.steadily([&] { leaf.adaptive()->engine().check_target(target); });
   for (const Leaf& leaf : found)
     leaf.exclusively([&] { leaf.adaptive()->engine().set_target(target); });
+  // It searches its shards at one nprobe, and refuses to if theirs differ.
+  if (dynamic_cast<faiss::IndexShardsIVF*>(index) == nullptr) return;
+  size_t most = 1;
+  for (const Leaf& leaf : found) most = std::max(most, leaf.adaptive()->ivf().nprobe);
+  for (const Leaf& leaf : found) leaf.adaptive()->engine().raise_own_nprobe(most);
 }
 
 float get_recall_target(const faiss::Index* index) {
@@ -122,7 +128,8 @@ MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options) 
 
 void calibrate(faiss::Index* index, idx_t n, const float* queries) {
   for (const Leaf& leaf : adaptive_leaves(index)) {
-    std::unique_ptr<const float[]> owned;
+    std::unique_ptr<const float[]> owned;  // NOLINT(modernize-avoid-c-arrays): FAISS's new[]
+
     const float* x = queries;
     for (const faiss::IndexPreTransform* transform : leaf.transforms) {
       if (n <= 0 || x == nullptr) break;  // The leaf says what is wrong.

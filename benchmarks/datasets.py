@@ -53,8 +53,8 @@ SETS = {
 
 
 def unit(rows: Matrix) -> Matrix:
-    scaled: Matrix = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    return scaled
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.maximum(lengths, 1e-30), np.float32)
 
 
 def unpack_debian(work: Path, *packages: str) -> Path:

@@ -15,6 +15,7 @@ from harness import (
     Mask,
     Ours,
     Truth,
+    Values,
     header,
     interleave,
     row,
@@ -88,7 +89,8 @@ def audit_cost(names: list[str]) -> None:
             ours.call("build", base=base, metric=data.metric, index=f"IVF{nlist},APS0.9")
             ours.search(np.tile(queries, (4, 1)), K)
             before = ours.call("statistics")["audits"]
-            frozen, learning = [], []
+            frozen: list[Values] = []
+            learning: list[Values] = []
             for _ in range(8):
                 for switch, passes in ((False, frozen), (True, learning)):
                     ours.call("set", learning=switch)

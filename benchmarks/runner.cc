@@ -58,7 +58,7 @@ class Runner {
 
  private:
   json build(const json& command) {
-    index_.reset();
+    index_ = nullptr;
     const Vectors base = read_matrix<float>(command.at("base"));
     const double heap = heap_bytes();
     const double start = now();
@@ -79,7 +79,7 @@ class Runner {
   }
 
   json load(const json& command) {
-    index_.reset();
+    index_ = nullptr;
     const double heap = heap_bytes();
     const double start = now();
     index_.reset(faiss_aps::read_index(command.at("path").get<std::string>().c_str()));
@@ -110,7 +110,7 @@ class Runner {
 
   // Empties the index but keeps its training, then adds the rows of a file.
   json refill(const json& command) {
-    index_->reset();
+    (*index_).reset();
     if (command.value("rerank", false))
       faiss_aps::find_adaptive(index_.get()).at(0)->keep_originals();
     const Vectors rows = read_matrix<float>(command.at("add"));

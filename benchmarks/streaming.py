@@ -216,6 +216,12 @@ def run_hnswlib(stream: Stream, recall: float) -> Run:
     graph.init_index(len(stream.base), M=16, ef_construction=64)
     graph.add_items(stream.base[stream.steps[0].add], stream.steps[0].add)
     run, ef = Run(), 32
+
+    def reaches(truth: Truth, ef: int) -> bool:
+        graph.set_ef(ef)
+        labels = graph.knn_query(truth.queries, K)[0].astype(np.int64)
+        return bool(truth.recalls(labels).mean() >= recall)
+
     for step in stream.steps[1:]:
         if step.truth is None:
             run.update += timed(partial(list, map(graph.mark_deleted, step.remove.tolist())))
@@ -223,14 +229,7 @@ def run_hnswlib(stream: Stream, recall: float) -> Run:
                 run.update += timed(partial(graph.add_items, stream.base[step.add], step.add))
             continue
 
-        def reaches(ef: int, truth: Truth = step.truth) -> bool:
-            graph.set_ef(ef)
-            return bool(
-                truth.recalls(graph.knn_query(truth.queries, K)[0].astype(np.int64)).mean()
-                >= recall
-            )
-
-        ef = least(4096, reaches, start=ef)
+        ef = least(4096, partial(reaches, step.truth), start=ef)
         graph.set_ef(ef)
         run.record(recall, timed(partial(graph.knn_query, step.truth.queries, K)))
     return run

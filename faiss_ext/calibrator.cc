@@ -27,6 +27,7 @@ Calibrator::Calibrator(const ListStore& store, SearcherPool& searchers, const Or
       originals_(originals),
       standing_(standing != nullptr && standing->speak_for(store.shapes().vectors()) ? standing
                                                                                      : nullptr),
+      saw_all_(standing != nullptr && standing->saw_all(store.shapes().vectors())),
       d_(store.centroids().d()) {}
 
 std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<const float> queries,
@@ -62,8 +63,8 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   gauges.fixed_recall = measure_fixed_recall(sample, answer_lists);
   if (standing_ != nullptr) gauges.code_loss = measure_code_loss(*steering);
   // An old measure of the codes is nearer the truth than none.
-  const bool lossless = originals_ != nullptr && originals_->lossless();
-  if (gauges.code_loss.ladder.empty() && !lossless) gauges.code_loss = before.gauges.code_loss;
+
+  if (gauges.code_loss.ladder.empty() && saw_all_) gauges.code_loss = before.gauges.code_loss;
   return steering;
 }
 

@@ -51,6 +51,7 @@ class Calibrator {
   SearcherPool& searchers_;
   const Originals* originals_;
   const StandingQueries* standing_;
+  bool saw_all_;  // whether standing queries, however few, have met the index's vectors
   size_t d_;
 };
 

@@ -135,7 +135,7 @@ void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
   settings_.learning = state.learning;
   ivf_.cp.spherical = state.spherical;
   catch_up();
-  ledger_ = std::move(state.ledger);
+  ledger_ = state.ledger;
   if (!state.options.geometry) {
     // The calibration belongs to a user's geometry, which a file cannot hold.
     state.options.geometry = ProbeOptions().geometry;

@@ -31,13 +31,15 @@ struct Ledger {
   bool ids_are_positions = false;  ///< under an id map, which expects removal to renumber
   size_t calibrated_size = 0;
   size_t calibrated_nlist = 0;
-  size_t changes = 0;        ///< vectors added or removed since
-  size_t epoch = 0;          ///< see Tuner::set_epoch
-  size_t epoch_changes = 0;  ///< vectors added, removed or moved in this one
-  size_t own_nprobe = 1;     ///< what we last wrote to `nprobe`
-  size_t scaled_nprobe = 0;  ///< what reshaping last made of `nprobe`
-  double nprobe_share = 0;   ///< of the lists, which that stands for
-  float reached_target = 0;  ///< a named target that was once under the ceiling
+  size_t changes = 0;           ///< vectors added or removed since
+  size_t epoch = 0;             ///< see Tuner::set_epoch
+  size_t epoch_changes = 0;     ///< vectors added, removed or moved in this one
+  size_t own_nprobe = 1;        ///< what we last wrote to `nprobe`
+  float own_nprobe_target = 0;  ///< the target that it was written for
+  size_t asked_nlist = 0;       ///< if training began with fewer lists
+  size_t scaled_nprobe = 0;     ///< what reshaping last made of `nprobe`
+  double nprobe_share = 0;      ///< of the lists, which that stands for
+  float reached_target = 0;     ///< a named target that was once under the ceiling
 };
 
 /// All that is saved and cloned, apart from the originals.
@@ -111,6 +113,7 @@ class Engine {
   void check_target(float target);
   void set_target(float target);
   float target();
+  void raise_own_nprobe(size_t nprobe);
   void set_originals(std::unique_ptr<Originals> originals);
   void map_originals(const std::string& folder);
   void set_options(const ProbeOptions& options);
@@ -177,6 +180,7 @@ class Engine {
   void insert(std::span<const idx_t> lists, const idx_t* ids, const float* x, const uint8_t* codes);
   void note_added(size_t n, const float* x, const idx_t* ids, size_t before);
   std::vector<idx_t> ids_at(std::span<const Position> positions) const;
+  void release_lists();
   void close_gaps(std::vector<idx_t> removed);
 
   // engine_calibrate.cc
@@ -199,6 +203,7 @@ class Engine {
   void add_lists(const Reshape& change);
   void move_entries(const Reshape& change);
   void drop_list(size_t list);
+  void scale_nprobe(size_t lists_before);
 
   faiss::IndexIVF& ivf_;
   Adaptive& settings_;

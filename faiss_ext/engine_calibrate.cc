@@ -62,13 +62,23 @@ void Engine::publish_nprobe() {
     return;
   const std::vector<float>& recall = steering_->gauges.fixed_recall;
   const float aim = aim_for(kUsualK, {target_at(kUsualK)}).target;
-  const size_t enough = std::ranges::lower_bound(recall, aim) - recall.begin();
+  ledger_.own_nprobe_target = settings_.recall_target;
+  if (aim == 1 || recall.empty()) {
+    ivf_.nprobe = ledger_.own_nprobe = ivf_.nlist;
+    return;
+  }
+  // A graph finds only so many lists, however many it is asked for.
+  const size_t enough =
+      1 + (std::ranges::lower_bound(recall, std::min(aim, recall.back())) - recall.begin());
   // The lists may have become smaller since this was measured.
   const size_t scaled =
-      std::max(enough + 1,
-               ((enough + 1) * ivf_.nlist - 1) / std::max<size_t>(ledger_.calibrated_nlist, 1) + 1);
-  ivf_.nprobe = ledger_.own_nprobe =
-      aim == 1 || enough == recall.size() ? ivf_.nlist : std::min(scaled, ivf_.nlist);
+      (enough * ivf_.nlist - 1) / std::max<size_t>(ledger_.calibrated_nlist, 1) + 1;
+  ivf_.nprobe = ledger_.own_nprobe = std::min(std::max(enough, scaled), ivf_.nlist);
+}
+
+void Engine::raise_own_nprobe(size_t nprobe) {
+  if (ivf_.nprobe == ledger_.own_nprobe && ivf_.nprobe < nprobe && nprobe <= ivf_.nlist)
+    ivf_.nprobe = ledger_.own_nprobe = nprobe;
 }
 
 void Engine::set_options(const ProbeOptions& options) {

@@ -36,6 +36,9 @@ bool Engine::anchored() const {
 }
 
 void Engine::set_nlist(size_t nlist) {
+  // Where none was asked for, an nprobe can only be meant as a number.
+  if (nlist != ivf_.nlist || nlist == 1)
+    ledger_.asked_nlist = ivf_.nlist > 1 ? ivf_.nlist : std::numeric_limits<size_t>::max();
   searchers_.reset();
   store_.reset();
   if (auto* blocks = dynamic_cast<faiss::BlockInvertedLists*>(ivf_.invlists)) {
@@ -130,24 +133,30 @@ void Engine::drop_list(size_t list) {
   store_->replace_by_last(list);
 }
 
-// Each step leaves every vector in exactly one list, so a failure loses only the steps after it.
-void Engine::reshape(const Reshape& change) {
-  const probe::ThreadLimit limit(settings_.max_threads);
-  begin_write("maintain");
-  // An nprobe stands for a share of the lists, or smaller lists would cost recall.
-  if (ivf_.nprobe != ledger_.scaled_nprobe)
-    ledger_.nprobe_share = static_cast<double>(ivf_.nprobe) / static_cast<double>(ivf_.nlist);
+// An nprobe stands for a share of the lists, or smaller lists would cost recall.
+void Engine::scale_nprobe(size_t lists_before) {
   const bool own = ivf_.nprobe == ledger_.own_nprobe || ivf_.nprobe == 1;
-  stamp_ = 0;
-  add_lists(change);
-  move_entries(change);
-  for (const uint32_t list : change.dropped) drop_list(list);
-
+  // One that the user chose for more lists than there are yet is no share of these.
+  if (!own && (ivf_.nprobe > lists_before || lists_before < ledger_.asked_nlist)) return;
+  if (ivf_.nprobe != ledger_.scaled_nprobe)
+    ledger_.nprobe_share = static_cast<double>(ivf_.nprobe) / static_cast<double>(lists_before);
   const size_t most = ledger_.nprobe_share < 1 ? std::max<size_t>(1, ivf_.nlist - 1) : ivf_.nlist;
   const auto scaled =
       static_cast<size_t>(std::ceil(ledger_.nprobe_share * static_cast<double>(ivf_.nlist)));
   ivf_.nprobe = ledger_.scaled_nprobe = std::clamp<size_t>(scaled, 1, most);
   ledger_.own_nprobe = own ? ivf_.nprobe : 1;
+}
+
+// Each step leaves every vector in exactly one list, so a failure loses only the steps after it.
+void Engine::reshape(const Reshape& change) {
+  const probe::ThreadLimit limit(settings_.max_threads);
+  begin_write("maintain");
+  const size_t lists_before = ivf_.nlist;
+  stamp_ = 0;
+  add_lists(change);
+  move_entries(change);
+  for (const uint32_t list : change.dropped) drop_list(list);
+  scale_nprobe(lists_before);
   if (ivf_.direct_map.hashtable.size() < ivf_.direct_map.hashtable.bucket_count() / 4)
     ivf_.direct_map.hashtable.rehash(0);
   end_write(0, change.from.size());

@@ -1,3 +1,4 @@
+#include <faiss/IndexIDMap.h>
 #include <faiss/impl/AuxIndexStructures.h>
 
 #include <algorithm>
@@ -18,6 +19,13 @@ bool is_subclass(const faiss::IndexIVF& ivf) {
   return dynamic_cast<const Adaptive*>(&ivf) != nullptr;
 }
 
+// For a range search with no selector, FAISS's id map passes one that wraps nothing.
+faiss::IDSelector* selector_of(const faiss::SearchParameters* params) {
+  faiss::IDSelector* selector = params != nullptr ? params->sel : nullptr;
+  const auto* mapped = dynamic_cast<const faiss::IDSelectorTranslated*>(selector);
+  return mapped != nullptr && mapped->sel == nullptr ? nullptr : selector;
+}
+
 // FAISS's global counters, which its own searches update without any lock.
 void count_in_faiss(size_t& counter, size_t more) {
   std::atomic_ref(counter).fetch_add(more, std::memory_order_relaxed);
@@ -31,11 +39,13 @@ std::optional<faiss::SearchParametersIVF> Engine::stock_parameters(
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   if (ours != nullptr ? ours->adaptive.value_or(settings_.adaptive) : settings_.adaptive)
     return std::nullopt;
-  if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) return *theirs;
-  faiss::SearchParametersIVF made;
-  made.nprobe = ivf_.nprobe;
-  made.max_codes = ivf_.max_codes;
-  made.sel = params != nullptr ? params->sel : nullptr;
+  const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params);
+  faiss::SearchParametersIVF made = theirs != nullptr ? *theirs : faiss::SearchParametersIVF();
+  if (theirs == nullptr || ours != nullptr) {  // What those leave unset is the index's.
+    if (made.nprobe <= 1) made.nprobe = ivf_.nprobe;
+    if (made.max_codes == 0) made.max_codes = ivf_.max_codes;
+  }
+  made.sel = selector_of(params);
   return made;
 }
 
@@ -61,8 +71,9 @@ Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
       .wanted = wanted, .goal = aim, .learning = settings_.learning, .observer = observer_};
   // Our own nprobe is no floor. It means exact only while the target is the one it was set for.
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
-  const bool own_target = ours != nullptr && ours->recall_target;
-  size_t floor = ivf_.nprobe != ledger_.own_nprobe || (ivf_.nprobe >= ivf_.nlist && !own_target)
+  const bool other_target = (ours != nullptr && ours->recall_target) ||
+                            settings_.recall_target != ledger_.own_nprobe_target;
+  size_t floor = ivf_.nprobe != ledger_.own_nprobe || (ivf_.nprobe >= ivf_.nlist && !other_target)
                      ? ivf_.nprobe
                      : 1;
   size_t max_codes = ivf_.max_codes;
@@ -90,8 +101,8 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   Request request = make_request(wanted, aim_for(k, goal), params);
   const probe::CodeLoss& loss = steering_->gauges.code_loss;
   std::optional<Filter> filter;
-  if (params != nullptr && params->sel != nullptr) {
-    request.scan.filter = &filter.emplace(*params->sel);
+  if (const faiss::IDSelector* selector = selector_of(params)) {
+    request.scan.filter = &filter.emplace(*selector);
     request.scan.filter_name = filter_names_.name(*filter, n, *store_, stamp_);
     request.scan.batch = n > 1 ? ++batches_ : 0;
   }

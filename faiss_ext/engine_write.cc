@@ -71,6 +71,7 @@ void Engine::end_write(size_t changes, size_t moves) {
     ledger_.epoch_changes = 0;
     steering_->tuner.set_epoch(++ledger_.epoch);
   }
+  if (ivf_.nprobe == 1) publish_nprobe();
   // The write itself is done, so a calibration that fails must not make it look undone.
   stamp_ = observer_ == nullptr && calibration_is_due() ? 0 : stamp();
   prepare();
@@ -197,6 +198,13 @@ void Engine::add_codes(idx_t n, const uint8_t* codes, const idx_t* ids) {
   end_write(n);
 }
 
+// For an index that has become empty.
+void Engine::release_lists() {
+  rebuild();
+  if (store_) store_->release();
+  ivf_.direct_map.hashtable.rehash(0);
+}
+
 // An id map closes the gaps in its table, so each id here must fall by the number removed below it.
 void Engine::close_gaps(std::vector<idx_t> removed) {
   std::ranges::sort(removed);
@@ -236,6 +244,7 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
   for (size_t i = 0; originals_ && i < removed.size(); ++i) originals_->erase(removed[i]);
   if (standing_) standing_->remove(removed);
   if (ledger_.ids_are_positions && !removed.empty()) close_gaps(std::move(removed));
+  if (ivf_.ntotal == 0 && !positions.empty()) release_lists();
   end_write(positions.size());
   return positions.size();
 }
@@ -281,7 +290,7 @@ void Engine::reset() {
   ledger_.next_id = 0;
   if (originals_) originals_->clear();
   standing_.reset();
-  rebuild();
+  release_lists();
   end_write(ledger_.calibrated_size);
 }
 

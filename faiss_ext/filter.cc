@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <typeinfo>
 
 #include "faiss_ext/scan/id_tests.h"
 
@@ -13,12 +12,6 @@ namespace {
 
 using faiss::idx_t;
 using Ids = std::span<const idx_t>;
-
-// A subclass may have changed is_member, so only the exact type will do.
-template <class Selector>
-const Selector* exactly(const faiss::IDSelector& selector) {
-  return typeid(selector) == typeid(Selector) ? static_cast<const Selector*>(&selector) : nullptr;
-}
 
 size_t select_in_batch(const faiss::IDSelectorBatch& batch, Ids ids, uint32_t* passed) {
   const size_t likely = scan::select_in_bitmap(ids, batch.mask, batch.bloom, passed);
@@ -45,10 +38,7 @@ Filter::Filter(const faiss::IDSelector& selector) {
     select_ = [hashed = std::make_shared<faiss::IDSelectorBatch>(array->n, array->ids)](
                   Ids ids, uint32_t* passed) { return select_in_batch(*hashed, ids, passed); };
   } else if (const auto* mapped = exactly<faiss::IDSelectorTranslated>(selector)) {
-    // FAISS's id map passes one with nothing inside for a range search that has no selector.
-    static const faiss::IDSelectorAll all;
-    select_ = [mapped, inner = Filter(mapped->sel != nullptr ? *mapped->sel : all)](
-                  Ids ids, uint32_t* passed) {
+    select_ = [mapped, inner = Filter(*mapped->sel)](Ids ids, uint32_t* passed) {
       std::array<idx_t, 256> outer;
       size_t n = 0;
       for (size_t first = 0; first < ids.size(); first += outer.size()) {

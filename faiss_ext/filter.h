@@ -8,8 +8,15 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <typeinfo>
 
 namespace faiss_aps {
+
+/// A subclass may have changed is_member, so only the exact type will do.
+template <class Selector>
+const Selector* exactly(const faiss::IDSelector& selector) {
+  return typeid(selector) == typeid(Selector) ? static_cast<const Selector*>(&selector) : nullptr;
+}
 
 /// FAISS's own selectors are tested inline. Any other costs a virtual call for each id.
 class Filter {

@@ -100,12 +100,11 @@ std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
   };
   // The map holds one entry for each id, so it finds everything only while no id is doubled.
   if (map.hashtable.size() + map.array.size() == static_cast<size_t>(ivf_.ntotal)) {
-    if (const auto* array = dynamic_cast<const faiss::IDSelectorArray*>(&selector))
+    if (const auto* array = exactly<faiss::IDSelectorArray>(selector))
       return look_up(std::span(array->ids, array->n));
-    if (const auto* batch = dynamic_cast<const faiss::IDSelectorBatch*>(&selector))
-      return look_up(batch->set);
+    if (const auto* batch = exactly<faiss::IDSelectorBatch>(selector)) return look_up(batch->set);
     constexpr uint64_t kScansPerLookUp = 64;
-    const auto* range = dynamic_cast<const faiss::IDSelectorRange*>(&selector);
+    const auto* range = exactly<faiss::IDSelectorRange>(selector);
     if (range != nullptr && range->imin <= range->imax &&
         static_cast<uint64_t>(range->imax) - range->imin <= ivf_.ntotal / kScansPerLookUp) {
       return look_up(std::views::iota(range->imin, range->imax));
@@ -301,6 +300,12 @@ void ListStore::replace_by_last(size_t list) {
   centroids_.replace_by_last(list);
   shapes_.replace_by_last(list);
   codec_.replace_by_last(list);
+}
+
+void ListStore::release() {
+  if (tracked_ == nullptr || lists_->compute_ntotal() > 0) return;
+  tracked_->set_count(0);
+  tracked_->set_count(ivf_.nlist);
 }
 
 size_t ListStore::capacity(size_t list) const {

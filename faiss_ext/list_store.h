@@ -82,6 +82,9 @@ class ListStore {
   void replace_by_last(size_t list);
   TrackedLists& editable_lists() { return *tracked_; }
 
+  /// Gives back the memory of lists that are all empty.
+  void release();
+
   /// The bytes that a list holds for entries, used or not.
   size_t capacity(size_t list) const;
 

@@ -1,5 +1,6 @@
 #include "faiss_ext/standing_queries.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/crc/crc32c.h>
 
 #include <algorithm>
@@ -56,6 +57,8 @@ size_t StandingQuery::hits(size_t k, std::span<const idx_t> found) const {
 
 StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
     : d_(d), by_direction_(by_direction), state_(std::move(state)) {
+  if (state_.early.size() != state_.early_ids.size() * d)
+    fail("the saved first vectors are damaged");
   for (StandingQuery& query : state_.queries) {
     if (state_.centre.size() != d || query.vector.size() != scan::narrowed_bytes(d, 1) ||
         query.keys.size() != query.ids.size() || !std::ranges::is_sorted(query.keys)) {
@@ -71,9 +74,13 @@ StandingQueries::State StandingQueries::saved() const {
   return kept;
 }
 
-bool StandingQueries::speak_for(size_t vectors) const {
+bool StandingQueries::saw_all(size_t vectors) const {
   constexpr size_t kOneIn = 100;
-  return state_.queries.size() >= kLeastQueries && state_.seen + vectors / kOneIn >= vectors;
+  return state_.seen + vectors / kOneIn >= vectors;
+}
+
+bool StandingQueries::speak_for(size_t vectors) const {
+  return state_.queries.size() >= kLeastQueries && saw_all(vectors);
 }
 
 void StandingQueries::get(size_t i, float* out) const {
@@ -118,13 +125,14 @@ void StandingQueries::seed(size_t n, const float* x) {
 void StandingQueries::add(size_t n, const float* x, const idx_t* ids, size_t before) {
   if (before == 0 && n >= (state_.queries.size() < kLeastSample ? kLeastSample : 2 * kQueries)) {
     seed(n, x);  // What is added speaks for the data better than what it was trained on.
-  } else if (state_.queries.size() < kLeastSample && before == early_ids_.size()) {
-    early_.insert(early_.end(), x, x + n * d_);
-    early_ids_.insert(early_ids_.end(), ids, ids + n);
-    if (early_ids_.size() < kLeastSample) return;
-    seed(early_ids_.size(), early_.data());
-    const std::vector<idx_t> all_ids = std::exchange(early_ids_, {});
-    meet(all_ids.size(), std::exchange(early_, {}).data(), all_ids.data());
+  } else if (state_.queries.size() < kLeastSample && before == state_.early_ids.size()) {
+    state_.early.insert(state_.early.end(), x, x + n * d_);
+    state_.early_ids.insert(state_.early_ids.end(), ids, ids + n);
+    if (state_.early_ids.size() < kLeastSample) return;
+    const std::vector<float> rows = std::move(state_.early);
+    const std::vector<idx_t> all_ids = std::move(state_.early_ids);
+    seed(all_ids.size(), rows.data());
+    meet(all_ids.size(), rows.data(), all_ids.data());
     return;
   }
   meet(n, x, ids);
@@ -155,10 +163,36 @@ std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t
   return found;
 }
 
+// Finds the vectors that queries were made from. Returns each query's row among these, or n.
+std::vector<size_t> StandingQueries::link_sources(size_t n, const float* x, const idx_t* ids) {
+  std::vector<size_t> rows(state_.queries.size(), n);
+  const auto link = [&](size_t q, size_t row) {
+    state_.queries[q].source = ids[rows[q] = row];
+    state_.queries[q].source_removed = false;
+  };
+  // A few rows are quicker to look for than a map is to build.
+  constexpr size_t kFewRows = 16;
+  std::vector<std::pair<uint32_t, size_t>> unlinked;
+  for (size_t q = 0; q < rows.size(); ++q) {
+    if (!state_.queries[q].source) unlinked.emplace_back(state_.queries[q].source_checksum, q);
+  }
+  absl::flat_hash_set<uint32_t> wanted;
+  for (size_t i = 0; n > kFewRows && i < unlinked.size(); ++i) wanted.insert(unlinked[i].first);
+  for (size_t row = 0; row < n && !unlinked.empty(); ++row) {
+    const uint32_t own = checksum(x + row * d_, d_);
+    if (n > kFewRows && wanted.erase(own) == 0) continue;
+    for (const auto& [sum, q] : unlinked) {
+      if (sum == own && rows[q] == n) link(q, row);
+    }
+  }
+  return rows;
+}
+
 void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
   constexpr size_t kPiece = 32;
   constexpr size_t kLargestBlock = 8192;
   std::vector<float> limits(state_.queries.size());
+  const std::vector<size_t> own_rows = link_sources(n, x, ids);
   // Blocks start small, because the horizons close in fast at first.
   for (size_t first = 0, block = 0; router_ && first < n; first += block) {
     block = std::min(n - first, std::clamp(state_.seen + first, 2 * kPiece, kLargestBlock));
@@ -174,13 +208,7 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
     });
     for (const std::vector<Offer>& piece : pieces) {
       for (const auto [q, row, key] : piece) {
-        StandingQuery& query = state_.queries[q];
-        if (!query.source && query.source_checksum == checksum(x + row * d_, d_)) {
-          query.source = ids[row];
-          query.source_removed = false;
-        } else {
-          insert(query, key, ids[row]);
-        }
+        if (row != own_rows[q]) insert(state_.queries[q], key, ids[row]);
       }
     }
   }
@@ -204,11 +232,11 @@ void StandingQueries::remove(std::span<const idx_t> ids) {
       query.ids.erase(query.ids.begin() + places[i]);
     }
   }
-  for (size_t i = early_ids_.size(); i-- > 0;) {
-    if (!gone.is_member(early_ids_[i])) continue;
-    early_ids_.erase(early_ids_.begin() + static_cast<ptrdiff_t>(i));
-    early_.erase(early_.begin() + static_cast<ptrdiff_t>(i * d_),
-                 early_.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
+  for (size_t i = state_.early_ids.size(); i-- > 0;) {
+    if (!gone.is_member(state_.early_ids[i])) continue;
+    state_.early_ids.erase(state_.early_ids.begin() + static_cast<ptrdiff_t>(i));
+    state_.early.erase(state_.early.begin() + static_cast<ptrdiff_t>(i * d_),
+                       state_.early.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
   }
 }
 
@@ -217,7 +245,7 @@ void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
     if (query.source) query.source = renamed(*query.source);
     std::ranges::transform(query.ids, query.ids.begin(), renamed);
   }
-  std::ranges::transform(early_ids_, early_ids_.begin(), renamed);
+  std::ranges::transform(state_.early_ids, state_.early_ids.begin(), renamed);
 }
 
 size_t StandingQueries::bytes() const {
@@ -226,7 +254,7 @@ size_t StandingQueries::bytes() const {
     sum += sizeof(query) + query.vector.size() +
            (sizeof(float) + sizeof(idx_t)) * query.ids.capacity();
   }
-  return sum + sizeof(float) * early_.capacity();
+  return sum + sizeof(float) * state_.early.capacity();
 }
 
 }  // namespace faiss_aps

@@ -34,7 +34,9 @@ class StandingQueries {
   struct State {
     std::vector<float> centre;
     std::vector<StandingQuery> queries;
-    size_t seen = 0;  ///< live vectors that passed through add()
+    size_t seen = 0;           ///< live vectors that passed through add()
+    std::vector<float> early;  ///< the first vectors, until there are enough to sample
+    std::vector<faiss::idx_t> early_ids;
   };
 
   StandingQueries(size_t d, bool by_direction, State state);
@@ -43,7 +45,10 @@ class StandingQueries {
   State saved() const;
   const State& state() const { return state_; }
 
-  /// Whether there are enough queries, and they have seen nearly all of an index of this size.
+  /// Whether nearly all of an index of this size passed through add().
+  bool saw_all(size_t vectors) const;
+
+  /// Whether there are enough queries too.
   bool speak_for(size_t vectors) const;
 
   /// Writes query i, of d floats.
@@ -67,6 +72,7 @@ class StandingQueries {
   };
 
   void build_router();
+  std::vector<size_t> link_sources(size_t n, const float* x, const faiss::idx_t* ids);
   void meet(size_t n, const float* x, const faiss::idx_t* ids);
   std::vector<Offer> offers(size_t first, size_t end, const float* x,
                             std::span<const float> limits) const;
@@ -76,8 +82,6 @@ class StandingQueries {
   State state_;
   std::optional<scan::Router> router_;
   std::vector<float> lengths2_;  // of the queries, for inner product
-  std::vector<float> early_;     // the first vectors, until there are enough to sample
-  std::vector<faiss::idx_t> early_ids_;
 };
 
 }  // namespace faiss_aps

@@ -100,11 +100,12 @@ void from_json(const json& in, StandingQuery& query) {
   from_bytes(in.at("ids"), query.ids);
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen, early, early_ids)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauges, longest, error_scale, fixed_recall, code_loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size,
                                    calibrated_nlist, changes, epoch, epoch_changes, own_nprobe,
-                                   scaled_nprobe, nprobe_share, reached_target)
+                                   own_nprobe_target, asked_nlist, scaled_nprobe, nprobe_share,
+                                   reached_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineState, recall_target, confidence, adaptive, learning,
                                    spherical, ledger, options, gauges, calibration, learned,
                                    standing, centres, has_originals)

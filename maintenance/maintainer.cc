@@ -44,15 +44,12 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
       history_(ivf.d, ivf.metric_type == faiss::METRIC_INNER_PRODUCT),
       scheduler_(engine_, gate_, history_) {
   if (const auto* graph = dynamic_cast<const faiss::IndexHNSW*>(ivf.quantizer)) {
-    auto empty = std::make_unique<faiss::IndexHNSWFlat>(graph->d, graph->hnsw.nb_neighbors(1),
-                                                        graph->metric_type);
-    empty->hnsw.efSearch = graph->hnsw.efSearch;
-    empty->hnsw.efConstruction = graph->hnsw.efConstruction;
-    graph_ = std::move(empty);
+    graph_ = {graph->hnsw.nb_neighbors(1), graph->hnsw.efSearch, graph->hnsw.efConstruction};
   }
   ivf.set_direct_map_type(faiss::DirectMap::Hashtable);
   if (!ivf.is_trained) open_nursery();
   outer_.ntotal = ivf.ntotal;
+  outer_.is_trained = ivf.is_trained;  // It can do without, but wrappers train only what says no.
   totals_.lists_before = totals_.lists_after = ivf.nlist;
   engine_.set_observer(&history_);
 }
@@ -62,23 +59,29 @@ Maintainer::~Maintainer() {
   engine_.set_observer(nullptr);
 }
 
+void Maintainer::choose_nlist() {
+  automatic_nlist_ = true;
+  outer_.is_trained = outer_.is_trained || !engine_.lossy();
+}
+
 void Maintainer::prepare() {
   engine_.refresh();
   scheduler_.calibrate();
 }
 
 void Maintainer::read(absl::FunctionRef<void(Engine&)> work) {
+  const probe::ThreadLimit limit(settings_.max_threads);  // for the nursery's sake
   const auto among_readers = gate_.read();
   work(active());
 }
 
 void Maintainer::steadily(absl::FunctionRef<void()> work) {
-  const std::scoped_lock only_writer(writer_);
+  const auto only_writer = writers_.write();
   work();
 }
 
 void Maintainer::exclusively(absl::FunctionRef<void()> work) {
-  const std::scoped_lock only_writer(writer_);
+  const auto only_writer = writers_.write();
   const auto alone = gate_.write();
   work();
 }
@@ -86,7 +89,7 @@ void Maintainer::exclusively(absl::FunctionRef<void()> work) {
 // `change` returns the number of vectors that it wrote.
 void Maintainer::write(absl::FunctionRef<size_t()> change) {
   const probe::ThreadLimit limit(settings_.max_threads);
-  const std::scoped_lock only_writer(writer_);
+  const auto only_writer = writers_.write();
   size_t written = 0;
   {
     const auto alone = gate_.write();
@@ -95,6 +98,7 @@ void Maintainer::write(absl::FunctionRef<size_t()> change) {
       outer_.ntotal = active().ivf().ntotal;
     };
     written = change();
+    outer_.is_trained = true;
   }
   after_write(written);
 }
@@ -140,7 +144,7 @@ void Maintainer::leave_nursery() {
   if (!ivf_.is_trained) train_now(n, vectors.data());
   engine_.add(n, vectors.data(), ids.data(), nullptr);
   engine_.note_id(nursery_->engine().automatic_ids(1)[0] - 1);
-  nursery_.reset();
+  nursery_ = nullptr;
 }
 
 void Maintainer::train(idx_t n, const float* x) {
@@ -207,7 +211,7 @@ void Maintainer::export_vectors(Engine& engine, std::vector<idx_t>& ids,
 }
 
 MaintainerState Maintainer::state() {
-  MaintainerState state{scheduler_.state, automatic_nlist_};
+  MaintainerState state{scheduler_.state, automatic_nlist_, graph_};
   if (nursery_) {
     export_vectors(nursery_->engine(), state.waiting_ids, state.waiting);
     state.last_id = nursery_->engine().automatic_ids(1)[0] - 1;
@@ -219,7 +223,9 @@ void Maintainer::restore(MaintainerState state) {
   if (state.waiting.size() != state.waiting_ids.size() * ivf_.d)
     fail("the saved state is damaged: its waiting vectors are cut");
   scheduler_.state = std::move(state.scheduler);
-  automatic_nlist_ = state.automatic_nlist;
+  if (state.automatic_nlist) choose_nlist();
+  graph_ = state.graph;
+  outer_.is_trained = outer_.is_trained || !state.waiting_ids.empty();
   if (!state.waiting_ids.empty() && !nursery_) open_nursery();
   if (nursery_) {
     nursery_->add_with_ids(static_cast<idx_t>(state.waiting_ids.size()), state.waiting.data(),

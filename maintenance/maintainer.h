@@ -18,10 +18,18 @@
 
 namespace faiss_aps {
 
+/// How to build an HNSW quantizer like the user's.
+struct GraphOptions {
+  int neighbours;
+  int ef_search;
+  int ef_construction;
+};
+
 /// What is saved beside the engine's state.
 struct MaintainerState {
   maintenance::SchedulerState scheduler;
   bool automatic_nlist = false;
+  std::optional<GraphOptions> graph;
   std::vector<idx_t> waiting_ids;  ///< of the vectors that wait for the codes to be trained
   std::vector<float> waiting;
   idx_t last_id = -1;  ///< handed out meanwhile
@@ -43,7 +51,7 @@ class Maintainer {
   void prepare();
 
   /// Lets training choose `nlist`.
-  void choose_nlist() { automatic_nlist_ = true; }
+  void choose_nlist();
 
   /// Runs among searches, on the engine that holds the vectors now.
   void read(absl::FunctionRef<void(Engine&)> work);
@@ -96,10 +104,10 @@ class Maintainer {
   Engine& engine_;
   std::unique_ptr<IndexIVFFlatAPS>
       nursery_;  // holds the vectors, exactly, until the codes can be trained
-  std::unique_ptr<faiss::Index> graph_;  // an empty HNSW like the user's, if that is what it had
+  std::optional<GraphOptions> graph_;
   bool automatic_nlist_ = false;
 
-  std::mutex writer_;  // taken before the gate
+  maintenance::Gate writers_;  // lets them in by turns; taken before gate_
   maintenance::Gate gate_;
   maintenance::History history_;
   maintenance::Scheduler scheduler_;

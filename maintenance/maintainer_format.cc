@@ -16,7 +16,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SchedulerState, options, profiled, hardware, 
                                    alpha, alpha_readers, usual_size)
 }  // namespace maintenance
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MaintainerState, scheduler, automatic_nlist, waiting_ids,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GraphOptions, neighbours, ef_search, ef_construction)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MaintainerState, scheduler, automatic_nlist, graph, waiting_ids,
                                    waiting, last_id)
 
 std::vector<uint8_t> encode_maintainer(const MaintainerState& state) {

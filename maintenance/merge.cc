@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 
 #include "maintenance/plan.h"
 
@@ -27,7 +28,11 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
   if (now.store().centroids().size() < 2) return false;
   if (load.size == 0) {
     out.action.delta = -now.latency.per_list;
-    return true;
+    // An anchor that no other list has is part of the training: later vectors may need it.
+    const auto lists = std::views::iota(size_t{0}, now.access.size());
+    return std::ranges::any_of(lists, [&](size_t other) {
+      return now.load(other).size > 0 && now.compatible(list, other);
+    });
   }
   out.forced = !now.by_cost() && 4 * load.size < now.usual_size;
   // Until the receivers are known, take one like this list, and what undoes a split at this alpha.

@@ -1,11 +1,10 @@
 // When maintenance runs: in slices that writes pay for, on a thread, or to the end when asked.
 #include <absl/strings/str_format.h>
-#include <faiss/clone_index.h>
+#include <faiss/IndexHNSW.h>
 
 #include <algorithm>
 #include <chrono>
 #include <limits>
-#include <thread>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
@@ -54,11 +53,15 @@ std::string summarise(const MaintenanceReport& report, bool dry_run) {
 // Lists are edited under a flat quantizer. The user's kind of graph is built anew when they are at
 // rest.
 bool Maintainer::lacks_graph() const {
-  return graph_ && typeid(*ivf_.quantizer) != typeid(*graph_) && !engine_.anchored();
+  return graph_ && dynamic_cast<faiss::IndexHNSW*>(ivf_.quantizer) == nullptr &&
+         !engine_.anchored();
 }
 
 void Maintainer::restore_graph() {
-  std::unique_ptr<faiss::Index> graph(faiss::clone_index(graph_.get()));
+  auto graph = std::make_unique<faiss::IndexHNSWFlat>(ivf_.d, graph_->neighbours,
+                                                      ivf_.quantizer->metric_type);
+  graph->hnsw.efSearch = graph_->ef_search;
+  graph->hnsw.efConstruction = graph_->ef_construction;
   graph->add(static_cast<idx_t>(ivf_.nlist), engine_.store().centroids().anchor(0));
   const auto alone = gate_.write();
   engine_.swap_quantizer(std::move(graph));
@@ -153,7 +156,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   const auto start = Clock::now();
   const auto in_time = [&] { return !options.seconds || seconds_since(start) < *options.seconds; };
   MaintenanceReport report;
-  std::unique_lock only_writer(writer_);
+  auto only_writer = writers_.write();
   report.lists_before = report.lists_after = active().ivf().nlist;
   if (nursery_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
     if (!nursery_) scheduler_.calibrate();
@@ -175,8 +178,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
       report.finished = false;  // A new calibration can change what the lists cost.
     }
     only_writer.unlock();  // Writers get their turn between rounds.
-    std::this_thread::yield();
-    only_writer.lock();
+    only_writer = writers_.write();
   }
   if (!options.dry_run) {
     if (report.finished && lacks_graph()) restore_graph();
@@ -189,7 +191,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
 
 bool Maintainer::background_step() noexcept {
   const probe::ThreadLimit alone(1);  // The other cores are for searches.
-  const std::scoped_lock only_writer(writer_);
+  const auto only_writer = writers_.write();
   try {
     return !nursery_ && slice(true);
   } catch (const std::exception& error) {

@@ -31,7 +31,7 @@ struct Situation {
 
   double mean_size() const {
     return static_cast<double>(store().shapes().vectors()) /
-           static_cast<double>(store().centroids().size());
+           static_cast<double>(store().shapes().occupied());
   }
 
   /// Up to `count` of a list's vectors, evenly spaced.

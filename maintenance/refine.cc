@@ -26,7 +26,7 @@ void verify_refinement(const Situation& now, Proposal& proposal) {
   const size_t count = sample.size() / d;
   std::vector<double> sum(d);
   for (size_t i = 0; i < sample.size(); i += d)
-    std::transform(sum.begin(), sum.end(), &sample[i], sum.begin(), std::plus());
+    std::ranges::transform(sum, std::span(sample).subspan(i, d), sum.begin(), std::plus());
   proposal.centres.resize(d);
   std::ranges::transform(sum, proposal.centres.begin(), [&](double v) {
     return static_cast<float>(v / static_cast<double>(count));

@@ -34,9 +34,10 @@ bool propose_split(const Situation& now, size_t list, Proposal& out) {
 
   const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
   // Many ways at once, for as long as each new list earns its keep: halving falls behind growth.
-  for (double more = std::ceil(1.3 * ways); now.by_cost() && more <= most_ways;
-       more = std::ceil(1.3 * more)) {
-    if (delta(more) - delta(ways) > -(more - ways) * least_gain(now.latency)) break;
+  while (now.by_cost()) {
+    const double more = std::ceil(1.3 * ways);
+    if (more > most_ways || delta(more) - delta(ways) > -(more - ways) * least_gain(now.latency))
+      break;
     ways = more;
   }
   out.action.kind = MaintenanceAction::Kind::split;

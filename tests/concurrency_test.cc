@@ -69,7 +69,7 @@ TEST(Fork, AChildCanSearchWriteAndSave) {
       index->add(1, data.queries[0]);
       const bool right =
           search(*index, data.queries, 1).labels[0][0] == 20'000 && !saved(*index).empty();
-      index.reset();
+      index = nullptr;
       _exit(right ? 0 : 1);
     }
     int status = 0;

@@ -165,6 +165,10 @@ TEST(RangeSearch, ExtremeRadiiGiveNothingOrEverything) {
     index->range_search(2, data.queries[0], radius, &result, &params);
     EXPECT_EQ(result.lims[2], count) << radius;
   }
+  adaptive(index).adaptive = false;
+  faiss::RangeSearchResult stock(2);
+  index->range_search(2, data.queries[0], INFINITY, &stock, &params);
+  EXPECT_GT(stock.lims[2], 0);
 }
 
 TEST(Search, ReconstructsWhatItFinds) {

@@ -202,6 +202,33 @@ TEST(Maintenance, AStockIndexKeepsItsRecallAsItsListsShrink) {
   EXPECT_TRUE(reaches(truth.recalls(search(ivf, data.queries, 10).labels), before));
 }
 
+TEST(Maintenance, TrainingSurvivesAnEmptySpellAndReachesThroughATransform) {
+  const Data data = mixture(10'000, 32, 1);
+  const IndexPtr index(faiss_aps::index_factory(32, "Maintain,L2norm,IVF64,SQ4"));
+  index->train(data.base.n(), data.base[0]);
+  const faiss::IndexIVF& ivf = adaptive(index).ivf();
+  ASSERT_TRUE(ivf.is_trained);
+  Vectors trained(64, 32);
+  ivf.quantizer->reconstruct_n(0, 64, trained[0]);
+  index->add(3000, Mixture(32).draw(3000, 5, 0, 2)[0]);
+  maintain(index.get());
+  EXPECT_THAT(search(*ivf.quantizer, trained, 1).distances.values,
+              testing::Each(testing::Lt(1e-5)));
+}
+
+TEST(Maintenance, AnNprobeChosenForManyListsDoesNotMakeAYoungIndexExhaustive) {
+  const Data data = mixture(20'000, 32, 1);
+  for (const char* description : {"Maintain,IVF4096,APS", "Maintain,IVF,APS"}) {
+    const IndexPtr index = make_maintained(32, description);
+    adaptive(index).ivf().nprobe = 8;
+    for (size_t first = 0; first < 20'000; first += 250) index->add(250, data.base[first]);
+    EXPECT_EQ(adaptive(index).ivf().nprobe, 8);
+    EXPECT_GT(adaptive(index).ivf().nlist, 16);
+    index->remove_ids(faiss::IDSelectorAll());
+    EXPECT_LT(statistics(index.get()).bytes.lists, 20'000);
+  }
+}
+
 size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 TEST(Maintenance, MemoryIsReportedRightAndReturnedAfterDeletes) {

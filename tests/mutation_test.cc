@@ -39,7 +39,7 @@ class Model {
     } else if (choice == 18) {
       index_.reset(faiss_aps::clone_index(index_.get()));
     } else if (choice == 19 && random_() % 4 == 0) {
-      index_->reset();
+      (*index_).reset();
       live_.clear();
       next_id_ = 0;
     }
@@ -231,8 +231,8 @@ TEST(Mutation, EditsThatGoRoundTheIndexAreNoticed) {
 
   // Raw writes, as FAISS's sliding window makes them.
   auto& lists = dynamic_cast<faiss::ArrayInvertedLists&>(*ivf.invlists);
-  std::copy_n(&lists.codes[list][0], ivf.code_size, &lists.codes[list][3 * ivf.code_size]);
-  std::copy_n(code, ivf.code_size, &lists.codes[list][0]);
+  std::copy_n(lists.codes[list].data(), ivf.code_size, &lists.codes[list][3 * ivf.code_size]);
+  std::copy_n(code, ivf.code_size, lists.codes[list].data());
   lists.ids[list][0] = 80'000;
   EXPECT_EQ(search(*index, data.queries, 1).labels[0][0], 80'000);
 

@@ -110,12 +110,28 @@ TEST(Pq, TheCeilingFollowsTurnoverAndSurvivesSaving) {
   EXPECT_LT(saved(*index).size(), 50'000);
 }
 
+TEST(Pq, ShortVectorsLeaveTheFileTooAndUnseenOnesEndTheCeiling) {
+  Data data = mixture(5000, 32, 1);
+  data.metric = faiss::METRIC_INNER_PRODUCT;
+  for (size_t i = 0; i < data.base.values.size(); ++i)
+    data.base.values[i] *= 1 + static_cast<float>(i / 32 % 8);
+  const IndexPtr index = build(data, "IVF16,PQ4np,APS");
+  const IndexPtr merged(faiss_aps::clone_index(index.get()));
+  merged->merge_from(*IndexPtr(faiss::clone_index(index.get())), 5000);
+  EXPECT_THAT(statistics(merged.get()).reference, HasSubstr("codes"));
+  index->remove_ids(faiss::IDSelectorAll());
+  EXPECT_LT(saved(*index).size(), 40'000);
+}
+
 TEST(Pq, VectorsAddedOneByOneToAPretrainedIndexGiveACeiling) {
   const Data data = mixture(3000, 32, 500);
   IndexPtr stock(faiss_aps::index_factory(32, "IVF16,PQ8np"));
   stock->train(data.base.n(), data.base[0]);
-  const IndexPtr index(upgrade(stock.release()));
-  for (size_t row = 0; row < data.base.rows; ++row) index->add(1, data.base[row]);
+  IndexPtr index(upgrade(stock.release()));
+  for (size_t row = 0; row < data.base.rows; ++row) {
+    index->add(1, data.base[row]);
+    if (row == 100) index = loaded(saved(*index));
+  }
   EXPECT_NEAR(ceiling_of(index).recall,
               cli::mean(data.truth(10).recalls(search_all_lists(*index, data.queries, 10).labels)),
               0.03);

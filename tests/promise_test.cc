@@ -1,6 +1,7 @@
 // The recall promise, for queries like the stored vectors.
 #include <faiss/IndexFlat.h>
 #include <faiss/IndexShards.h>
+#include <faiss/IndexShardsIVF.h>
 #include <faiss/clone_index.h>
 
 #include <cmath>
@@ -183,6 +184,29 @@ TEST(Promise, StockPathsGetAnNprobeThatMeetsTheTarget) {
   }
 }
 
+TEST(Promise, OurOwnNprobeNeverMakesASearchExhaustive) {
+  const Data data = mixture(30'000, 32, 100);
+  const IndexPtr index = build(data, "IVF512_HNSW4,APS0.995");
+  EXPECT_LT(search(*index, data.queries, 10, SearchParametersAPS()).mean_vectors_read(), 10'000);
+  set_recall_target(index.get(), 1);
+  adaptive(index).recall_target = 0.8F;
+  EXPECT_LT(search(*index, data.queries, 10, SearchParametersAPS()).mean_vectors_read(), 2000);
+}
+
+TEST(Promise, ShardsThatShareAQuantizerMeetTheTarget) {
+  const Data data = mixture(20'000);
+  const IndexPtr first(faiss_aps::index_factory(32, "IVF64,APS"));
+  first->train(data.base.n(), data.base[0]);
+  const IndexPtr second(faiss_aps::clone_index(first.get()));
+  first->add(3000, data.base[0]);
+  second->add_with_ids(17'000, data.base[3000], ids_from(3000, 17'000).data());
+  faiss::IndexShardsIVF shards(adaptive(first).ivf().quantizer, 64, false, false);
+  shards.add_shard(first.get());
+  shards.add_shard(second.get());
+  set_recall_target(&shards, 0.9F);
+  EXPECT_TRUE(reaches(data.truth(10).recalls(search(shards, data.queries, 10).labels), 0.9));
+}
+
 TEST(Promise, AnNprobeThatTheUserSetsIsAFloorAndStays) {
   const Data data = mixture();
   const IndexPtr index = build(data);
@@ -203,6 +227,9 @@ TEST(Promise, NotAdaptiveIsTheStockSearch) {
   ours->train(data.base.n(), data.base[0]);
   ours->add(data.base.n(), data.base[0]);
   EXPECT_EQ(search(*ours, data.queries, 10), search(*stock, data.queries, 10));
+  adaptive(ours).ivf().nprobe = dynamic_cast<faiss::IndexIVF&>(*stock).nprobe = 3;
+  EXPECT_EQ(search(*ours, data.queries, 10, SearchParametersAPS()),
+            search(*stock, data.queries, 10));
   faiss::SearchParametersIVF params;
   params.nprobe = 5;
   params.max_codes = 300;

@@ -122,7 +122,7 @@ TEST_F(Storage, AMappedIndexSearchesRefusesWritesAndCanBeSavedOverItself) {
   const IndexPtr mapped(faiss_aps::read_index(path_.c_str(), faiss::IO_FLAG_MMAP));
   EXPECT_THAT(error_of([&] { mapped->add(1, data_.base[0]); }), HasSubstr("mapped"));
   EXPECT_THAT(error_of([&] { mapped->remove_ids(faiss::IDSelectorAll()); }), HasSubstr("mapped"));
-  EXPECT_THAT(error_of([&] { mapped->reset(); }), HasSubstr("mapped"));
+  EXPECT_THAT(error_of([&] { (*mapped).reset(); }), HasSubstr("mapped"));
   faiss_aps::write_index(mapped.get(), path_.c_str());
   EXPECT_EQ(search(*mapped, data_.queries, 10), expected);
   EXPECT_EQ(search(*IndexPtr(faiss_aps::read_index(path_.c_str())), data_.queries, 10), expected);

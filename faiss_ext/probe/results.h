@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <span>
 #include <tuple>
@@ -77,7 +78,7 @@ class Results {
       runner_up_ = std::min(runner_up_, next.key);
     } else if (!full() || heap_.front().key < wanted_.radius) {
       heap_.push_back(next);
-      std::push_heap(heap_.begin(), heap_.end(), by_key);
+      std::ranges::push_heap(heap_, by_key);
     } else {
       runner_up_ = heap_.front().key;
       replace_worst(next);
@@ -86,7 +87,7 @@ class Results {
 
   /// Returns the answers, best first. Nothing may be pushed afterwards.
   std::span<const Neighbour> sort() {
-    std::sort(heap_.begin(), heap_.end());
+    std::ranges::sort(heap_, std::less());
     return held().first(answers());
   }
 

@@ -204,7 +204,7 @@ void Tuner::set_epoch(size_t epoch) {
 }
 
 // The setting stays as it is until the new audits say otherwise.
-void Tuner::check_again(Stream& stream) {
+void Tuner::check_again(Stream& stream) const {
   stream.epoch = epoch_;
   stream.audits = 0;
   stream.outcomes.keep_last(stream.trusting ? 0 : kKeptFromLastEpoch);

@@ -112,7 +112,7 @@ class Tuner {
   Setting choose_setting(const Stream& stream, Kind kind, Goal goal) const;
   bool may_trust(Kind kind) const;
   void begin_again(Stream& stream, Kind kind);
-  void check_again(Stream& stream);
+  void check_again(Stream& stream) const;
   void digest(Stream& stream, Kind kind, Goal goal);
 
   mutable std::mutex mutex_;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "faiss_ext/scan/distance.h"
 
@@ -220,7 +221,7 @@ void Router::estimate(size_t n, const float* x, Scratch& scratch, float* errors)
     // twice.
     errors[i] =
         (largest_step_ * std::sqrt(queries[i].squared_norm) + queries[i].step * largest_norm_) /
-        std::sqrt(3.0F);
+        std::numbers::sqrt3_v<float>;
   }
   HWY_DYNAMIC_DISPATCH(estimate_all)
   (table_, n, scratch.levels.data(), stride, queries.data(), scratch.distances.data());
