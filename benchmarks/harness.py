@@ -194,6 +194,14 @@ def answer_ranks(index: Any, truth: Truth, k: int) -> Labels:
     return np.take_along_axis(places, homes, axis=1)
 
 
+def probes_for(index: Any, truth: Truth, k: int, recall: float) -> tuple[Any, float]:
+    """As tune_nprobe, for a Flat index: quickly, from where the true answers lie."""
+    ranks = answer_ranks(index, truth, k)
+    curve = np.cumsum(np.bincount(ranks.ravel(), minlength=index.nlist)) / ranks.size
+    exact = max(1.0, float(np.interp(recall, curve, np.arange(1, index.nlist + 1))))
+    return faiss.SearchParametersIVF(nprobe=int(np.ceil(exact))), exact / np.ceil(exact)
+
+
 def tune_nprobe(
     index: Any, queries: Matrix, truth: Truth, k: int, recall: float, selector: Any = None
 ) -> tuple[Any, float]:

@@ -16,9 +16,9 @@ from harness import (
     header,
     heap_bytes,
     interleave,
+    probes_for,
     row,
     stock_search,
-    tune_nprobe,
 )
 
 K = 10
@@ -47,11 +47,11 @@ def compare(name: str, ratios: list[float]) -> list[object]:
         for target in (0.9, 0.99):
             ours.search(case.queries, K, target=target)  # The first audits are over after this.
             recall = case.truth.recalls(ours.search(case.queries, K, target=target).labels).mean()
-            params, scale = tune_nprobe(stock, case.queries, case.truth, K, recall)
+            params, scale = probes_for(stock, case.truth, K, recall)
             cells = []
             for single, threads in ((True, 1), (False, CORES)):
                 # The stock search is slow, and its time varies little from query to query.
-                few = case.queries[:500]
+                few = case.queries[:300]
                 own, theirs = interleave(
                     [
                         partial(

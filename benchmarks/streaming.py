@@ -17,11 +17,11 @@ from harness import (
     Labels,
     Ours,
     Truth,
-    answer_ranks,
     faiss_metric,
     header,
     interleave,
     least,
+    probes_for,
     row,
     stock_search,
 )
@@ -196,17 +196,9 @@ def run_stock(stream: Stream, recall: float, rebuild_after: float) -> Run:
             start = time.perf_counter()
             index, changed = stock_index(stream, np.flatnonzero(live)), 0
             run.update += time.perf_counter() - start
-        params, scale = probes_for(index, step.truth, recall)
+        params, scale = probes_for(index, step.truth, K, recall)
         run.record(recall, scale * stock_search(index, step.truth.queries, K, params).seconds)
     return run
-
-
-def probes_for(index: Any, truth: Truth, recall: float) -> tuple[Any, float]:
-    """As tune_nprobe, but from where the true answers lie: it is needed at every step."""
-    ranks = answer_ranks(index, truth, K)
-    curve = np.cumsum(np.bincount(ranks.ravel(), minlength=index.nlist)) / ranks.size
-    exact = max(1.0, float(np.interp(recall, curve, np.arange(1, index.nlist + 1))))
-    return faiss.SearchParametersIVF(nprobe=int(np.ceil(exact))), exact / np.ceil(exact)
 
 
 def run_hnswlib(stream: Stream, recall: float) -> Run:

@@ -144,6 +144,9 @@ class Engine {
   /// Whether codes can move only between lists that have the same anchor.
   bool anchored() const;
 
+  /// Whether the codes of one list can move to another.
+  bool share_codes(size_t a, size_t b) const;
+
   /// Only before training.
   void set_nlist(size_t nlist);
   void reshape(const Reshape& change);

@@ -35,6 +35,12 @@ bool Engine::anchored() const {
   return codec_->lossy() && ivf_.by_residual && !(originals_ && originals_->lossless());
 }
 
+bool Engine::share_codes(size_t a, size_t b) const {
+  const Centroids& centroids = store().centroids();
+  return !anchored() ||
+         std::equal(centroids.anchor(a), centroids.anchor(a) + centroids.d(), centroids.anchor(b));
+}
+
 void Engine::set_nlist(size_t nlist) {
   // Where none was asked for, an nprobe can only be meant as a number.
   if (nlist != ivf_.nlist || nlist == 1)
@@ -83,8 +89,9 @@ void Engine::add_lists(const Reshape& change) {
   try {
     resize_rows(quantizer, before + change.parents.size());
     for (size_t i = 0; i < change.parents.size(); ++i) {
-      const float* anchor =
-          anchored() ? quantizer.get_xb() + change.parents[i] * d : &change.centres[i * d];
+      const float* anchor = anchored() && change.parents[i] != Reshape::kNoParent
+                                ? quantizer.get_xb() + change.parents[i] * d
+                                : &change.centres[i * d];
       std::copy_n(anchor, d, quantizer.get_xb() + (before + i) * d);
     }
     centres_.insert(centres_.end(), change.centres.begin(), change.centres.end());

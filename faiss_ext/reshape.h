@@ -11,6 +11,8 @@ namespace faiss_aps {
 /// New lists are numbered on from nlist. Then entries move. Then each dropped list, highest number
 /// first, is replaced by the last list.
 struct Reshape {
+  static constexpr uint32_t kNoParent = UINT32_MAX;
+
   std::vector<float> centres;     ///< of the new lists
   std::vector<uint32_t> parents;  ///< of the new lists, whose anchor they keep if codes need one
   std::vector<Position> from;

@@ -162,6 +162,11 @@ void Maintainer::add(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
   const bool replace = if_present == IfPresent::replace;
   check_vectors(n, x, ivf_.d, replace ? "upsert" : "add");
   if (replace && n > 0 && ids == nullptr) fail("upsert needs an id for each vector");
+  steadily([&] {
+    const probe::ThreadLimit limit(settings_.max_threads);
+    engine_.refresh();
+    if (!nursery_) scheduler_.make_room(n, x);
+  });
   write([&] {
     // The nursery does not know that an index with originals will take each id only once.
     const bool must_be_new =

@@ -31,7 +31,7 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
     // An anchor that no other list has is part of the training: later vectors may need it.
     const auto lists = std::views::iota(size_t{0}, now.access.size());
     return std::ranges::any_of(lists, [&](size_t other) {
-      return now.load(other).size > 0 && now.compatible(list, other);
+      return now.load(other).size > 0 && now.engine.share_codes(list, other);
     });
   }
   out.forced = !now.by_cost() && 4 * load.size < now.usual_size;
@@ -66,7 +66,7 @@ void verify_merge(const Situation& now, Proposal& proposal) {
     for (size_t list = 0; list < distances.size(); ++list) {
       const bool nearer = nearest == action.list || distances[list] < distances[nearest];
       if (nearer && list != action.list && shapes.size(list) > 0 &&
-          now.compatible(action.list, list))
+          now.engine.share_codes(action.list, list))
         nearest = list;
     }
     if (nearest == action.list) {

@@ -16,10 +16,4 @@ std::vector<float> Situation::sample(size_t list, size_t count) const {
   return rows;
 }
 
-bool Situation::compatible(size_t a, size_t b) const {
-  const Centroids& centroids = store().centroids();
-  return !engine.anchored() ||
-         std::equal(centroids.anchor(a), centroids.anchor(a) + centroids.d(), centroids.anchor(b));
-}
-
 }  // namespace faiss_aps::maintenance

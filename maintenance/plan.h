@@ -36,9 +36,6 @@ struct Situation {
 
   /// Up to `count` of a list's vectors, evenly spaced.
   std::vector<float> sample(size_t list, size_t count) const;
-
-  /// Whether the codes of one list mean the same in another.
-  bool compatible(size_t a, size_t b) const;
 };
 
 /// An action on one list, which is dropped if the action is committed.
@@ -64,7 +61,12 @@ void verify_split(const Situation& now, Proposal& proposal);
 void verify_merge(const Situation& now, Proposal& proposal);
 void verify_refinement(const Situation& now, Proposal& proposal);
 
+/// Centres for new lists, if these vectors, about to be added, are from a new region.
+std::vector<float> seed_centres(const ListStore& store, size_t n, const float* x);
+
 /// Decides where the vectors of the committed proposals go, and which of their neighbours' follow.
-Reshape reassign(const Situation& now, std::span<const Proposal> proposals);
+/// `seeds` are the centres of more new lists, which replace none.
+Reshape reassign(const Engine& engine, std::span<const Proposal> proposals,
+                 std::span<const float> seeds = {});
 
 }  // namespace faiss_aps::maintenance

@@ -37,9 +37,10 @@ struct Targets {
 
 class Reassignment {
  public:
-  Reassignment(const Situation& now, std::span<const Proposal> proposals)
-      : now_(now),
-        centroids_(now.store().centroids()),
+  Reassignment(const Engine& engine, std::span<const Proposal> proposals,
+               std::span<const float> seeds)
+      : engine_(engine),
+        centroids_(engine.store().centroids()),
         d_(centroids_.d()),
         is_dropped_(centroids_.size()) {
     for (const Proposal& proposal : proposals) {
@@ -51,13 +52,15 @@ class Reassignment {
       change_.dropped.push_back(proposal.action.list);
       is_dropped_[proposal.action.list] = true;
     }
+    change_.centres.insert(change_.centres.end(), seeds.begin(), seeds.end());
+    change_.parents.resize(change_.centres.size() / d_, Reshape::kNoParent);
     std::ranges::sort(change_.dropped, std::greater());
   }
 
   Reshape run() {
     Targets all;
     std::optional<CentreSet> everywhere;
-    if (!now_.engine.anchored()) {
+    if (!engine_.anchored() && !committed_.empty()) {
       for (size_t list = 0; list < centroids_.size() + change_.parents.size(); ++list) {
         if (list >= centroids_.size() || !is_dropped_[list]) all.add(list, centre(list), d_);
       }
@@ -104,14 +107,17 @@ class Reassignment {
     std::map<size_t, Targets> rivals;
     scan::Router::Scratch scratch;
     scan::Selection selection;
-    for (const auto& [proposal, first] : committed_) {
-      for (size_t i = 0;
-           proposal->action.kind != Kind::compact && i < proposal->centres.size() / d_; ++i) {
-        selection.reset(centroids_.router().distances(centre(first + i), scratch));
-        for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
-          if (!is_dropped_[list] && now_.compatible(list, proposal->action.list))
-            rivals[list].add(first + i, centre(first + i), d_);
-        }
+    for (size_t i = 0; i < change_.parents.size(); ++i) {
+      const size_t born = centroids_.size() + i;
+      const uint32_t parent = change_.parents[i];
+      if (parent == Reshape::kNoParent
+              ? engine_.anchored()
+              : std::equal(centre(born), centre(born) + d_, centre(parent)))
+        continue;
+      selection.reset(centroids_.router().distances(centre(born), scratch));
+      for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
+        if (!is_dropped_[list] && engine_.share_codes(list, parent))
+          rivals[list].add(born, centre(born), d_);
       }
     }
     return {rivals.begin(), rivals.end()};
@@ -119,13 +125,13 @@ class Reassignment {
 
   // Sends each of a list's vectors to the nearest target.
   Moves scatter(size_t list, const Targets& targets, const CentreSet& set) const {
-    const ListView view = now_.store().open(list);
+    const ListView view = engine_.store().open(list);
     Moves moves;
     std::vector<float> block;
     for (size_t first = 0; first < view.size; first += kBlock) {
       block.resize(std::min(kBlock, view.size - first) * d_);
       for (size_t i = 0; i * d_ < block.size(); ++i) {
-        copy_best_vector(now_.store(), now_.engine.originals(), view, first + i, &block[i * d_]);
+        copy_best_vector(engine_.store(), engine_.originals(), view, first + i, &block[i * d_]);
         moves.from.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(first + i)});
       }
       for (const idx_t nearest : set.assign(block)) moves.to.push_back(targets.lists[nearest]);
@@ -135,12 +141,12 @@ class Reassignment {
 
   // Moves the vectors of a list that one of its rivals is nearer to.
   Moves contest(size_t list, const Targets& rivals) const {
-    const ListView view = now_.store().open(list);
+    const ListView view = engine_.store().open(list);
     Moves moves;
     std::vector<float> buffer(d_);
     const bool by_direction = centroids_.by_direction();
     for (uint32_t i = 0; i < view.size; ++i) {
-      const float* x = best_vector(now_.store(), now_.engine.originals(), view, i, buffer.data());
+      const float* x = best_vector(engine_.store(), engine_.originals(), view, i, buffer.data());
       float best = key_between(x, centroids_[list], d_, by_direction);
       idx_t winner = -1;
       for (const idx_t rival : rivals.lists) {
@@ -155,7 +161,7 @@ class Reassignment {
     return moves;
   }
 
-  const Situation& now_;
+  const Engine& engine_;
   const Centroids& centroids_;
   size_t d_;
   std::vector<bool> is_dropped_;
@@ -166,8 +172,9 @@ class Reassignment {
 
 }  // namespace
 
-Reshape reassign(const Situation& now, std::span<const Proposal> proposals) {
-  return Reassignment(now, proposals).run();
+Reshape reassign(const Engine& engine, std::span<const Proposal> proposals,
+                 std::span<const float> seeds) {
+  return Reassignment(engine, proposals, seeds).run();
 }
 
 }  // namespace faiss_aps::maintenance

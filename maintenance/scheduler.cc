@@ -22,7 +22,7 @@ using Kind = MaintenanceAction::Kind;
 constexpr double kChanged = 1.25;
 constexpr double kMoreRead = 4;
 // A centre is checked when this share of its list has come or gone.
-constexpr double kDrifted = 0.15;
+constexpr double kDrifted = 0.25;
 // Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
 constexpr double kMostAlpha = 0.85;
 constexpr double kLeastAlpha = 0.6;
@@ -210,7 +210,7 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
 }
 
 size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposals) {
-  const Reshape change = reassign(now, proposals);
+  const Reshape change = reassign(engine_, proposals);
   if (change.dropped.empty()) return 0;
   std::vector<History::Bequest> bequests;
   std::vector<Note> notes = notes_;
@@ -234,6 +234,12 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
   }
   for (const uint32_t list : change.dropped) swap_erase(notes, list);
 
+  apply(change, std::move(notes), bequests);
+  return change.from.size();
+}
+
+void Scheduler::apply(const Reshape& change, std::vector<Note> notes,
+                      std::span<const History::Bequest> bequests) {
   notes_.clear();  // They would be wrong after a failure.
   {
     const auto alone = gate_.write();
@@ -248,7 +254,18 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
       notes[list].turnover = engine_.store().shapes().turnover(list);
   }
   notes_ = std::move(notes);
-  return change.from.size();
+}
+
+void Scheduler::make_room(size_t n, const float* x) {
+  if (state.options.policy != MaintenancePolicy::cost_model || !state.options.on_writes) return;
+  const std::vector<float> seeds = seed_centres(engine_.store(), n, x);
+  if (seeds.empty()) return;
+  const Reshape change = reassign(engine_, {}, seeds);
+  std::vector<Note> notes = notes_;
+  notes.resize(engine_.store().centroids().size());
+  notes.resize(notes.size() + change.parents.size(),
+               {.may_merge_after = 2 * n / change.parents.size()});
+  apply(change, std::move(notes), {});
 }
 
 size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) {

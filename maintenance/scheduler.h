@@ -41,6 +41,9 @@ class Scheduler {
   /// Whether the last round found anything to try.
   bool has_work() const { return has_work_; }
 
+  /// Makes lists for vectors that are about to be added, if they are from a new region.
+  void make_room(size_t n, const float* x);
+
   /// Calibrates the index if that is due.
   void calibrate();
 
@@ -67,6 +70,9 @@ class Scheduler {
   std::vector<Proposal> choose(const Situation& now, size_t budget);
   void note_results(const Situation& now, std::span<const Proposal> proposals);
   size_t commit(const Situation& now, std::span<const Proposal> proposals);
+
+  void apply(const Reshape& change, std::vector<Note> notes,
+             std::span<const History::Bequest> bequests);
 
   Engine& engine_;
   Gate& gate_;

@@ -18,7 +18,7 @@ constexpr double kClump = 0.95;
 // Earlier splits count for this many replayed readers of this list.
 constexpr double kPriorReaders = 6;
 // Lists differ, so the estimate takes an alpha this much better than usual. Verification decides.
-constexpr double kHope = 0.12;
+constexpr double kHope = 0.06;
 
 }  // namespace
 

@@ -161,7 +161,7 @@ TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
     EXPECT_GT(statistics(index.get()).list_health.lists, 64);
     const IndexPtr rebuilt = build({data.base.slice(30'000, 35'000)}, "IVF128,APS0.9");
     calibrate(rebuilt.get(), data.queries.n(), data.queries[0]);  // for equal recall
-    EXPECT_LT(modelled_micros(*index, data.queries), 1.5 * modelled_micros(*rebuilt, data.queries));
+    EXPECT_LT(modelled_micros(*index, data.queries), 1.3 * modelled_micros(*rebuilt, data.queries));
   }
 }
 
