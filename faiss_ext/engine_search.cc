@@ -119,7 +119,7 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
         sink(row, searcher.search(*steering_, x + row * ivf_.d, request, all_stats != nullptr));
         Account account = searcher.account();
         QueryStats& stats = account.stats;
-        if (account.estimated && !loss.ladder.empty())
+        if (account.estimate_weight > 0 && !loss.ladder.empty())
           stats.estimated_recall = loss.recall_at(k, stats.estimated_recall);
         monitor_.record(account, k, goal.target);
         if (all_stats != nullptr) all_stats[row] = stats;

@@ -30,13 +30,13 @@ AuditedRecall summarise(std::vector<float> recalls) {
 
 }  // namespace
 
-void Monitor::Recent::add(double x, double most_weight) {
+void Monitor::Recent::add(double x, double most_weight, double times) {
   if (weight >= most_weight) {
     sum /= 2;
     weight /= 2;
   }
-  sum += x;
-  ++weight;
+  sum += times * x;
+  weight += times;
 }
 
 size_t Monitor::last_k() const {
@@ -45,7 +45,7 @@ size_t Monitor::last_k() const {
 }
 
 void Monitor::record(const Account& account, size_t k, float target) {
-  const auto& [stats, estimated, work, audit_work] = account;
+  const auto& [stats, estimate_weight, work, audit_work] = account;
   const std::scoped_lock lock(mutex_);
   last_k_ = k;
   ++queries_;
@@ -61,10 +61,8 @@ void Monitor::record(const Account& account, size_t k, float target) {
   constexpr double kLongRun = 20 * kRecentQueries;  // Routine audits are far apart.
   work_.add(work, kLongRun);
   audit_work_.add(audit_work, kLongRun);
-  if (estimated) {
-    estimate_.add(stats.estimated_recall, kRecentQueries / 4);
-    dimension_.add(stats.d_eff, kRecentQueries / 4);
-  }
+  estimate_.add(stats.estimated_recall, kRecentQueries, static_cast<double>(estimate_weight));
+  dimension_.add(stats.d_eff, kRecentQueries, static_cast<double>(estimate_weight));
   if (stats.audited_recall) {
     ++audits_;
     audited_.push_back(*stats.audited_recall);

@@ -24,7 +24,7 @@ class Monitor {
     double sum = 0;
     double weight = 0;
 
-    void add(double x, double most_weight);
+    void add(double x, double most_weight, double times = 1);
     float mean() const { return weight > 0 ? static_cast<float>(sum / weight) : 0; }
   };
 

@@ -64,8 +64,9 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   stats.reranked = scanner_.confirmed();
   account_.work = work(frontier);
   constexpr size_t kEstimateOneIn = 16;
-  account_.estimated = detailed || served_++ % kEstimateOneIn == 0;
-  if (account_.estimated) {
+  if (detailed || served_++ % kEstimateOneIn == 0)
+    account_.estimate_weight = detailed ? 1 : kEstimateOneIn;
+  if (account_.estimate_weight > 0) {
     const size_t lists = scanner_.setup().lists;
     stats.estimated_recall = frontier.lists == lists ? 1 : quake.estimated_recall();
     if (rule == &rule_) stats.estimated_recall = rule_.estimated_recall(frontier, lists);

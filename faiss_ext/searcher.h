@@ -46,7 +46,7 @@ struct Request {
 /// What the last query did. Work is in estimated vectors.
 struct Account {
   QueryStats stats;
-  bool estimated = false;  ///< whether `stats` has its estimates
+  size_t estimate_weight = 0;  ///< the queries that its estimates stand for; 0 if it made none
   double work = 0;
   double audit_work = 0;
 };

@@ -26,7 +26,8 @@ constexpr std::array<RungPlan, 7> kPlans{{{1, Calibration::kMostQueries, 1200},
                                           {1000, 80, 30}}};
 
 // Standard errors of safety. The promise has room for 0.01 below the target and 0.03 above it.
-constexpr double kMargin = 1.5;
+// A query for one neighbour is all or nothing, so a user's own sample is noisiest there.
+double margin(const Rung& rung) { return rung.k == 1 ? 2.2 : 1.5; }
 
 // The number of lists that holds nearly all true answers. Deeper decisions hardly ever happen.
 size_t useful_depth(std::span<const Survey> surveys, size_t k) {
@@ -112,7 +113,7 @@ Signature Calibration::spread(size_t k) const {
 
 Setting Calibration::setting(size_t k, Goal goal) const {
   const auto [level, epsilon] = interpolate(ladder, k, [&](const Rung& rung) {
-    const Setting own = rung.outcomes.solve(goal, k, kMargin, estimate_share);
+    const Setting own = rung.outcomes.solve(goal, k, margin(rung), estimate_share);
     return std::array{own.level, own.epsilon};
   });
   return {level, epsilon};

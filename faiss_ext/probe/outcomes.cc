@@ -21,7 +21,7 @@ constexpr float kEpsilonStep = (kSureEpsilon - kLeastEpsilon) / (kEpsilonCodes -
 // The part of what a goal lets go that estimates may lose; lists get the rest. Far out in the tail,
 // confirming yet more candidates costs more than it gives.
 double estimates_part(double share, double allowed) {
-  return std::min(std::max(share, 0.25), share + 0.0007 / allowed);
+  return std::min(std::max(share, 0.25), share + 0.0004 / allowed);
 }
 
 // Level code 0 stands for every list.

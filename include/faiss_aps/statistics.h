@@ -69,7 +69,7 @@ struct Ceiling {
   float lost_to_lists = 0;  ///< what recent searches lost by not reading every list
 };
 
-/// Means are over the last one or two thousand queries.
+/// Means are over about the last thousand queries.
 struct Statistics {
   float recall_target = 0;
   std::string reference;  ///< what recall is measured against
