@@ -223,9 +223,9 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
     for (size_t i = 0; i < action.ways; ++i) {
       bequests.push_back({action.list, notes.size(), share});
       // The centres of a split come from a sample, so they get one check at once.
-      notes.push_back({.may_merge_after = action.ways > 1 ? 2 * action.size / action.ways
-                                                          : (is_young ? 2 * action.size : 0),
-                       .turnover = action.ways > 1 ? 0 : kUnborn});
+      notes.push_back(
+          {.may_merge_after = action.ways > 1 || is_young ? 2 * action.size / action.ways : 0,
+           .turnover = action.ways > 1 ? 0 : kUnborn});
     }
     for (size_t i = 0; i < proposal.receivers.size(); ++i) {
       bequests.push_back({action.list, proposal.receiver_lists[i],
