@@ -21,7 +21,8 @@ endif()
 install(TARGETS ${installed} EXPORT faiss_aps ${collect} LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
 if(FAISS_APS_BUNDLE)
   install(RUNTIME_DEPENDENCY_SET bundled DESTINATION lib/faiss_aps
-    DIRECTORIES ${faiss_libraries} PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|dl|m|pthread|rt)\\.so)")
+    DIRECTORIES ${faiss_libraries} PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|dl|m|pthread|rt)\\.so)"
+    POST_EXCLUDE_REGEXES "^(/usr)?/lib")
 endif()
 install(DIRECTORY include/ DESTINATION include)
 install(EXPORT faiss_aps NAMESPACE faiss_aps:: FILE faiss_aps-targets.cmake DESTINATION lib/cmake/faiss_aps)
