@@ -140,9 +140,9 @@ double modelled_micros(const faiss::Index& index, const Vectors& queries) {
 
 TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
   const Mixture source(32);
-  for (const char* description : {"Maintain,IVF64,APS0.9", "Maintain,IVF64,PQ8np,APS0.9,Rerank"}) {
+  for (const std::string description : {"APS0.9", "PQ8np,APS0.9,Rerank"}) {
     Data data{source.draw(5000, 1, 0, 20)};
-    const IndexPtr index = make_maintained(32, description);
+    const IndexPtr index = make_maintained(32, "Maintain,IVF64," + description);
     index->add(5000, data.base[0]);
     for (size_t round = 1; round <= 12; ++round) {
       const size_t blob = 5 + 15 * round;
@@ -159,7 +159,7 @@ TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
           << description << round;
     }
     EXPECT_GT(statistics(index.get()).list_health.lists, 64);
-    const IndexPtr rebuilt = build({data.base.slice(30'000, 35'000)}, "IVF128,APS0.9");
+    const IndexPtr rebuilt = build({data.base.slice(30'000, 35'000)}, "IVF128," + description);
     calibrate(rebuilt.get(), data.queries.n(), data.queries[0]);  // for equal recall
     EXPECT_LT(modelled_micros(*index, data.queries), 1.3 * modelled_micros(*rebuilt, data.queries));
   }
