@@ -15,11 +15,12 @@ void Matches::begin(const Filter* filter, uint32_t name, uint64_t batch) {
   batch_ = batch;
   sieve_ = {.name = name};
   best_passed_ = best_tested_ = 0;
+  crowded_ = false;
 }
 
 bool Matches::is_sparse() const {
   constexpr size_t kOneIn = 40;
-  return sieve_.passed * kOneIn <= sieve_.tested;
+  return crowded_ || sieve_.clumped || sieve_.passed * kOneIn <= sieve_.tested;
 }
 
 void Matches::prefetch(const ListView& view) const {
@@ -57,6 +58,8 @@ void Matches::sift(const ListView& view, size_t first, scan::Shortlist& shortlis
   for (size_t i = 0; i < count; ++i) ids_[i] = view.ids[shortlist.offset[first + i]];
   passed_.resize(std::max(passed_.size(), count + Filter::kOverhang));
   const auto found = std::span(passed_).first(filter_->select(ids_, passed_.data()));
+  // Far from its matches, a query's bound rules out little, and whole lists may have no match.
+  crowded_ = 4 * (count - found.size()) > view.size && found.empty();
   for (uint32_t& i : found) i = shortlist.offset[first + i];
   keep_offsets(found, first, shortlist);
 }

@@ -41,6 +41,8 @@ class Matches {
   probe::Sieve sieve_;
   size_t best_passed_ = 0;  // of the list with the most matches
   size_t best_tested_ = 0;
+  bool crowded_ = false;  // whether estimates have been wasted on a list with no match
+
   std::vector<uint32_t> passed_;
   std::vector<faiss::idx_t> ids_;
   absl::flat_hash_map<size_t, std::pair<size_t, size_t>>
