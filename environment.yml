@@ -16,3 +16,15 @@ dependencies:
   - cxx-compiler
   - cmake
   - ninja
+  - c-compiler
+  - libsqlite
+  - hdf5
+  - pkg-config
+  - patchelf
+  - python=3.12
+  - pip
+  - numpy
+  - pytest
+  - nanobind
+  - scikit-build-core
+  - faiss=1.10.0
