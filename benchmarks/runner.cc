@@ -205,6 +205,7 @@ class Runner {
             {"estimated_recall", stats.estimated_recall},
             {"audited_recall", stats.audited.mean},
             {"reranked", stats.reranked_per_query},
+            {"lists", stats.lists_per_query},
             {"ceiling", stats.ceiling ? stats.ceiling->recall : 1.0F},
             {"bytes", stats.bytes.total()},
             {"simd", stats.simd}};

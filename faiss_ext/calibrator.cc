@@ -6,6 +6,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
 #include "faiss_ext/sampling.h"
@@ -109,6 +110,7 @@ Calibrator::Sample Calibrator::standing() const {
 
 probe::Survey Calibrator::survey(Steering& steering, const Sample& sample, size_t i,
                                  probe::Wanted depth) const {
+  CancelScope::check();
   probe::Survey surveyed;
   searchers_.lend([&](Searcher& searcher) {
     surveyed = searcher.survey(steering, &sample.queries[i * d_], depth, sample.given,

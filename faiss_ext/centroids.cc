@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/validation.h"
@@ -89,15 +90,14 @@ const faiss::Index* Centroids::shortcut() const {
 }
 
 bool Centroids::can_assign() const {
-  constexpr size_t kFewLists = 100;  // There is little to gain below this.
   const auto metric = by_direction_ ? faiss::METRIC_INNER_PRODUCT : faiss::METRIC_L2;
-  return flat_ != nullptr && directions_.empty() && quantizer_->metric_type == metric &&
-         count_ >= kFewLists;
+  return flat_ != nullptr && directions_.empty() && quantizer_->metric_type == metric;
 }
 
 void Centroids::assign(size_t n, const float* x, faiss::idx_t* lists, float* scores) const {
   constexpr size_t kPiece = 256;
   probe::parallel_pieces(n, kPiece, [&](size_t first, size_t end) {
+    CancelScope::check();
     const size_t count = end - first;
     std::vector<float> directions(by_direction_ ? count * d_ : 0);
     std::array<float, kPiece> lengths{};

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
@@ -112,6 +113,7 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   const size_t piece = std::clamp<size_t>(n / (4 * omp_get_max_threads()), 1, kMostPiece);
   probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
     faiss::InterruptCallback::check();
+    if (n > 1) CancelScope::check();
     size_t lists = 0;
     size_t vectors = 0;
     searchers_->lend([&](Searcher& searcher) {

@@ -11,15 +11,12 @@ namespace faiss_aps {
 namespace {
 
 struct Assigner : faiss::IndexFlat {
-  bool always;  // even for so few centroids that there is little to gain in one large search
-
-  Assigner(int d, faiss::MetricType metric, bool for_any_count)
-      : IndexFlat(d, metric), always(for_any_count) {}
+  using IndexFlat::IndexFlat;
 
   void search(faiss::idx_t n, const float* x, faiss::idx_t k, float* distances,
               faiss::idx_t* labels, const faiss::SearchParameters* params) const override {
     const Centroids centroids(*this, metric_type);
-    if (k == 1 && (always || centroids.can_assign())) {
+    if (k == 1 && centroids.can_assign()) {
       centroids.assign(n, x, labels, distances);
     } else {
       IndexFlat::search(n, x, k, distances, labels, params);
@@ -53,7 +50,7 @@ std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType me
   clustering.niter = kRounds;
   clustering.min_points_per_centroid = 1;
   clustering.spherical = metric == faiss::METRIC_INNER_PRODUCT;
-  Assigner assigner(d, metric, true);
+  Assigner assigner(d, metric);
   clustering.train(static_cast<faiss::idx_t>(n), x, assigner);
   return clustering.centroids;
 }
@@ -64,7 +61,7 @@ void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickl
   // FAISS clusters with the quantizer itself, or by L2 for one that it fills afterwards (mode 2).
   const bool by_l2 = ivf.quantizer_trains_alone == 2;
   const bool flat = dynamic_cast<const faiss::IndexFlat*>(ivf.quantizer) != nullptr;
-  Assigner assigner(ivf.d, by_l2 ? faiss::METRIC_L2 : ivf.quantizer->metric_type, false);
+  Assigner assigner(ivf.d, by_l2 ? faiss::METRIC_L2 : ivf.quantizer->metric_type);
   const absl::Cleanup restore = [&ivf, own = ivf.clustering_index] { ivf.clustering_index = own; };
   if (quickly && ivf.clustering_index == nullptr && (by_l2 || flat))
     ivf.clustering_index = &assigner;

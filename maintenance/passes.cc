@@ -6,6 +6,7 @@
 #include <chrono>
 #include <limits>
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
 #include "maintenance/maintainer.h"
@@ -168,6 +169,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   }
   engine_.refresh();
   while (!report.finished && in_time()) {
+    CancelScope::check();
     const size_t budget = options.dry_run ? std::numeric_limits<size_t>::max()
                                           : std::max(kRoundBudget, scheduler_.wanted_budget());
     scheduler_.round(budget, options.dry_run, report);

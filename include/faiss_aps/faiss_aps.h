@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "faiss_aps/adaptive.h"
+#include "faiss_aps/cancel.h"
 #include "faiss_aps/geometry.h"
 #include "faiss_aps/index_ivf_flat_aps.h"
 #include "faiss_aps/index_ivf_pq_aps.h"
