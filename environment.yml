@@ -28,3 +28,4 @@ dependencies:
   - nanobind
   - scikit-build-core
   - faiss=1.10.0
+  - h5py
