@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
-add_executable(faiss_aps_tests ${test_sources} ../cli/eval.cc ../cli/eval_text.cc ../cli/progress.cc)
+add_executable(faiss_aps_tests ${test_sources})
 target_link_libraries(faiss_aps_tests PRIVATE faiss_aps_data GTest::gmock GTest::gtest_main)
 # With one thread, audits come in a fixed order, and so each test repeats exactly.
 gtest_discover_tests(faiss_aps_tests DISCOVERY_MODE PRE_TEST

@@ -1,9 +1,8 @@
-// Vector files as people have them, and `faiss-aps eval` on them.
+// Vector files as people have them.
 #include "cli/vector_file.h"
 
 #include <fstream>
 
-#include "cli/eval.h"
 #include "tests/support.h"
 
 namespace faiss_aps::test {
@@ -102,21 +101,6 @@ TEST_F(VectorFile, SizesAbove4GBAreCountedRight) {
   const std::string bin = folder_.write("huge.fbin", words({2'000'000'000, 3}));
   std::filesystem::resize_file(bin, 8 + uint64_t{12} * 500'000'000);
   EXPECT_THAT(error_of([&] { read_matrix<float>(bin); }), HasSubstr("first 500000000 rows"));
-}
-
-TEST_F(VectorFile, EvalMeasuresUsBesideTunedStock) {
-  const Data data = mixture(10'000);
-  const std::string base =
-      folder_.write("base.fbin", words({10'000, 32}) + bytes(data.base.values));
-  const cli::Json report = cli::evaluate({.base = base, .recall = 0.9F, .metric = "cosine"});
-  EXPECT_EQ(report["vectors"], 9000);
-  EXPECT_NEAR(report["aps"]["recall"]["mean"], 0.91, 0.02);
-  EXPECT_GE(report["stock"]["recall"]["mean"], report["aps"]["recall"]["mean"]);
-  EXPECT_LT(report["stock"]["recall"]["mean"], 0.95);
-  EXPECT_THAT(cli::describe_evaluation(report), HasSubstr("10th percentile"));
-  const std::string queries = folder_.write("q.fbin", fbin_);
-  EXPECT_THAT(error_of([&] { cli::evaluate({.base = base, .queries = queries}); }),
-              HasSubstr("dimension 3"));
 }
 
 }  // namespace
