@@ -1,0 +1,11 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <faiss/impl/IDSelector.h>
+
+namespace faiss_aps::capi {
+
+/// Runs `work`, which uses `selector`, and throws if the host's callback failed meanwhile.
+void with_filter(const faiss::IDSelector* selector, absl::FunctionRef<void()> work);
+
+}  // namespace faiss_aps::capi

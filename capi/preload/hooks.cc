@@ -1,0 +1,117 @@
+// Whatever has nothing of ours goes to FAISS untouched, so that a stock program behaves as before.
+#include "capi/preload/hooks.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <dlfcn.h>
+#include <faiss/clone_index.h>
+#include <faiss/utils/utils.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <string_view>
+
+#include "api/upgrade.h"
+#include "faiss_aps/faiss_aps.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps::preload {
+namespace {
+
+// How each of our files ends: see docs/file-format.md.
+constexpr std::string_view kMagic = "FAISSAPS";
+
+bool has_ours(const faiss::Index* index) {
+  return index != nullptr && !find_adaptive(const_cast<faiss::Index*>(index)).empty();
+}
+
+bool can_upgrade(const faiss::Index* index) {
+  const std::vector<Leaf> found = leaves_of(index);
+  if (found.size() != 1 || !has_subclass(*found[0].index)) return false;
+  try {
+    check_space(*found[0].index);
+    return true;
+  } catch (const faiss::FaissException&) {
+    return false;
+  }
+}
+
+// With FAISS_APS_UPGRADE=1, plain IVFFlat and IVFPQ strings get a recall target.
+faiss::Index* make(int d, const char* description, faiss::MetricType metric) {
+  std::unique_ptr<faiss::Index> index(faiss_aps::index_factory(d, description, metric));
+  const char* upgrades = std::getenv("FAISS_APS_UPGRADE");
+  if (upgrades != nullptr && std::string_view(upgrades) == "1" && can_upgrade(index.get()))
+    edit_leaf(index, replace_leaf);
+  return index.release();
+}
+
+faiss::Index* clone(const faiss::Index* index) {
+  return has_ours(index) ? faiss_aps::clone_index(index) : faiss::clone_index(index);
+}
+
+template <class Sink>
+void write_to(const faiss::Index* index, Sink sink, int io_flags) {
+  has_ours(index) ? faiss_aps::write_index(index, sink) : faiss::write_index(index, sink, io_flags);
+}
+
+void write_file(const faiss::Index* index, FILE* file, int io_flags) {
+  faiss::FileIOWriter writer(file);
+  write_to<faiss::IOWriter*>(index, &writer, io_flags);
+}
+
+// Our reader takes a stream to its end, and a stock program may keep more there. So it is used only
+// where the end can be seen to be ours.
+bool ends_as_ours(faiss::IOReader* reader) {
+  if (const auto* memory = dynamic_cast<faiss::VectorIOReader*>(reader)) {
+    return std::string_view(reinterpret_cast<const char*>(memory->data.data()), memory->data.size())
+        .ends_with(kMagic);
+  }
+  const auto* file = dynamic_cast<faiss::FileIOReader*>(reader);
+  const off_t start = file != nullptr ? ftello(file->f) : -1;
+  if (start < 0) return false;
+  const absl::Cleanup go_back = [&] { fseeko(file->f, start, SEEK_SET); };
+  std::array<char, kMagic.size()> last{};
+  return fseeko(file->f, -static_cast<off_t>(last.size()), SEEK_END) == 0 &&
+         std::fread(last.data(), last.size(), 1, file->f) == 1 && std::ranges::equal(last, kMagic);
+}
+
+faiss::Index* read_stream(faiss::IOReader* reader, int io_flags) {
+  return ends_as_ours(reader) ? faiss_aps::read_index(reader, io_flags)
+                              : faiss::read_index(reader, io_flags);
+}
+
+template <class Source>
+faiss::Index* read_from(Source source, int io_flags) {
+  faiss::FileIOReader reader(source);
+  return read_stream(&reader, io_flags);
+}
+
+template <class Pointer>
+const void* library_of(Pointer address) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<const void*>(address), &info);
+  return info.dli_fbase;
+}
+
+bool is_inside(const void* address) {
+  static const std::array inside{library_of(&faiss::get_version), library_of(&faiss_aps::upgrade),
+                                 library_of(&is_inside)};
+  return std::ranges::count(inside, library_of(address)) > 0;
+}
+
+}  // namespace
+}  // namespace faiss_aps::preload
+
+const faiss_aps::preload::Hooks faiss_aps_preload_hooks = [] {
+  using namespace faiss_aps::preload;
+  return Hooks{.index_factory = make,
+               .clone_index = clone,
+               .write_path = write_to<const char*>,
+               .write_file = write_file,
+               .write_stream = write_to<faiss::IOWriter*>,
+               .read_path = read_from<const char*>,
+               .read_file = read_from<FILE*>,
+               .read_stream = read_stream,
+               .is_inside = is_inside};
+}();

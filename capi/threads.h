@@ -1,0 +1,18 @@
+// Keeps each call within its thread limit, also in the FAISS wrappers round our indexes.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <faiss/Index.h>
+
+#include "faiss_aps/faiss_aps_c.h"
+#include "faiss_ext/probe/parallel.h"
+
+namespace faiss_aps::capi {
+
+/// The index's own limit. A stock index has none, and gets the default.
+int max_threads(const faiss::Index& index);
+
+/// Makes an index under the default limit, which the index then keeps.
+FaissApsIndex* make_index(absl::FunctionRef<faiss::Index*()> make);
+
+}  // namespace faiss_aps::capi

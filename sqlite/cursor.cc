@@ -1,0 +1,63 @@
+#include "sqlite/cursor.h"
+
+#include <vector>
+
+namespace faiss_aps::sqlite {
+
+void Cursor::start(int flags, const char* roles, std::span<sqlite3_value*> values) {
+  rowid_.reset();
+  nearest_.reset();
+  scanning_.reset();
+  table_.check_version();
+  query_ = read_query(flags, roles, values, table_.options);
+  const Rowids& rowids = query_.rowids;
+  if (query_.statistics != nullptr) {
+    *query_.statistics = table_.statistics();
+  } else if ((flags & kSearch) != 0) {
+    nearest_.emplace(table_, query_, (flags & kByDistance) != 0);
+    take_hit();
+  } else if (rowids.least == rowids.most) {
+    if (table_.store.contains(rowids.least)) rowid_ = rowids.least;
+  } else {
+    if (!scan_ || flags != scan_flags_)
+      scan_ = table_.store.scan((flags & kReadsEmbedding) != 0, (flags & kDescending) != 0);
+    scan_flags_ = flags;
+    scanning_.emplace(*scan_, rowids.least, rowids.most);
+    advance();
+  }
+}
+
+void Cursor::take_hit() {
+  if (const Nearest::Hit* hit = nearest_->current()) rowid_ = hit->id;
+}
+
+void Cursor::advance() {
+  rowid_.reset();
+  if (nearest_) {
+    nearest_->advance();
+    take_hit();
+  } else if (scanning_ && scanning_->step()) {
+    rowid_ = scanning_->integer(0);
+  }
+}
+
+void Cursor::read_embedding(sqlite3_context* out) {
+  if (scanning_ && (scan_flags_ & kReadsEmbedding) != 0) {
+    const std::string_view bytes = scanning_->bytes(1);
+    sqlite3_result_blob64(out, bytes.data(), bytes.size(), SQLITE_TRANSIENT);
+  } else if (std::vector<float> vector(table_.options.dim); table_.store.get(*rowid_, vector)) {
+    sqlite3_result_blob64(out, vector.data(), vector.size() * sizeof(float), SQLITE_TRANSIENT);
+  }
+}
+
+// What is left unset is NULL.
+void Cursor::read(int column, sqlite3_context* out) {
+  if (column == kEmbedding) read_embedding(out);
+  if (!nearest_ || sqlite3_vtab_nochange(out) != 0) return;
+  if (column == kDistance) sqlite3_result_double(out, nearest_->current()->distance);
+  if (column == kK && query_.k) sqlite3_result_int64(out, *query_.k);
+  if (column == kRecall && query_.recall) sqlite3_result_double(out, *query_.recall);
+  if (column == kConfidence && query_.confidence) sqlite3_result_double(out, *query_.confidence);
+}
+
+}  // namespace faiss_aps::sqlite
