@@ -25,7 +25,8 @@ dependencies:
   - pip
   - numpy
   - pytest
-  - nanobind
+  - nanobind=2
   - scikit-build-core
   - faiss=1.10.0
   - h5py
+  - sqlite

@@ -47,15 +47,16 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   if (originals_ != nullptr) fit_error_scale(*steering, sample);
   std::vector<std::vector<uint32_t>> answer_lists(
       std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
-  probe::Calibration calibration = probe::calibrate(
-      vectors, sample.size(), light, steering->caps, [&](size_t i, probe::Wanted depth) {
-        probe::Survey surveyed = survey(*steering, sample, i, depth);
-        if (i < answer_lists.size()) {
-          for (const auto& answer : surveyed.answers({kFixedK}))
-            answer_lists[i].push_back(surveyed.cells[answer.rank].list);
-        }
-        return surveyed;
-      });
+  probe::Calibration calibration =
+      probe::calibrate(vectors, sample.size(), light, sample.reach, steering->caps,
+                       [&](size_t i, probe::Wanted depth, float reach) {
+                         probe::Survey surveyed = survey(*steering, sample, i, depth, reach);
+                         if (i < answer_lists.size()) {
+                           for (const auto& answer : surveyed.answers({kFixedK}))
+                             answer_lists[i].push_back(surveyed.cells[answer.rank].list);
+                         }
+                         return surveyed;
+                       });
   // Codes rank far worse than sketches do, so the last few answers hide behind very many
   // candidates.
   constexpr float kRerankShare = 0.45F;
@@ -70,7 +71,7 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
 }
 
 Calibrator::Sample Calibrator::given(std::span<const float> queries) const {
-  Sample sample{.given = true};
+  Sample sample{.reach = probe::SurveyRule::kFar};
   for (const size_t row : draw_distinct(queries.size() / d_, probe::Calibration::kMostQueries)) {
     sample.queries.insert(sample.queries.end(), &queries[row * d_], &queries[row * d_] + d_);
     sample.stored_at.emplace_back();
@@ -109,11 +110,11 @@ Calibrator::Sample Calibrator::standing() const {
 }
 
 probe::Survey Calibrator::survey(Steering& steering, const Sample& sample, size_t i,
-                                 probe::Wanted depth) const {
+                                 probe::Wanted depth, float reach) const {
   CancelScope::check();
   probe::Survey surveyed;
   searchers_.lend([&](Searcher& searcher) {
-    surveyed = searcher.survey(steering, &sample.queries[i * d_], depth, sample.given,
+    surveyed = searcher.survey(steering, &sample.queries[i * d_], depth, reach,
                                {.left_out = sample.stored_at[i]});
   });
   return surveyed;
@@ -122,14 +123,16 @@ probe::Survey Calibrator::survey(Steering& steering, const Sample& sample, size_
 // Scales the errors so that nearly every true neighbour is inside what a survey confirms.
 void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const {
   constexpr size_t kPilots = 100;
+  constexpr size_t kPilotK = 32;
   constexpr double kNearlyAll = 0.999;
-  constexpr float kWanted = 0.85F * probe::kSureEpsilon;
+  constexpr float kWanted = 0.85F * probe::kSurveyEpsilon;
   constexpr int kMostRounds = 8;
   for (int round = 0; round < kMostRounds; ++round) {
     std::vector<float> needs{0};
     std::mutex mutex;
     probe::parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
-      const probe::Survey pilot = survey(steering, sample, i, probe::survey_depth({}));
+      const probe::Survey pilot =
+          survey(steering, sample, i, probe::survey_depth({kPilotK}), sample.reach);
       const float edge = pilot.truth.back().key;
       const std::scoped_lock lock(mutex);
       for (const probe::Sighting& seen : pilot.sightings) {
@@ -194,8 +197,8 @@ probe::CodeLoss Calibrator::measure_code_loss(Steering& steering) const {
     const auto serves = [&](size_t k) { return 3 * k <= 2 * query.depth && k <= query.ids.size(); };
     const size_t rungs = std::ranges::count_if(CodeLoss::kLadder, serves);
     if (rungs == 0) return;
-    const probe::Survey all =
-        survey(steering, sample, i, probe::survey_depth({CodeLoss::kLadder[rungs - 1]}));
+    const probe::Survey all = survey(
+        steering, sample, i, probe::survey_depth({CodeLoss::kLadder[rungs - 1]}), sample.reach);
     std::vector<faiss::idx_t> found;
     for (CodeLoss::Rung& rung : std::span(loss.ladder).first(rungs)) {
       for (size_t aim = 0; aim < CodeLoss::kAims.size(); ++aim) {

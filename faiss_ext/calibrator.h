@@ -32,7 +32,7 @@ class Calibrator {
   struct Sample {
     std::vector<float> queries;
     std::vector<std::optional<Position>> stored_at;  // one for each query
-    bool given = false;                              // by the user
+    float reach = probe::SurveyRule::kNear;
 
     size_t size() const { return stored_at.size(); }
   };
@@ -40,8 +40,8 @@ class Calibrator {
   Sample given(std::span<const float> queries) const;
   Sample stored() const;
   Sample standing() const;
-  probe::Survey survey(Steering& steering, const Sample& sample, size_t i,
-                       probe::Wanted depth) const;
+  probe::Survey survey(Steering& steering, const Sample& sample, size_t i, probe::Wanted depth,
+                       float reach) const;
   void fit_error_scale(Steering& steering, const Sample& sample) const;
   std::vector<float> measure_fixed_recall(const Sample& sample,
                                           std::span<const std::vector<uint32_t>> answers) const;

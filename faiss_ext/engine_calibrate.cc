@@ -19,7 +19,7 @@ bool Engine::calibration_is_due() const {
   if (!store_ || (originals_ && !originals_->available())) return false;
   if ((store_->shapes().vectors() >= kLeastToCalibrate) != steering_->calibrated()) return true;
   // The model follows the lists' shapes, so it lasts through much change. A ceiling moves sooner.
-  double lasts = is_audited() ? 1 : 0.5;
+  double lasts = is_audited() ? 2 : 0.5;
   if (!steering_->gauges.code_loss.ladder.empty()) lasts = 0.25;
   const auto [fewer, more] = std::minmax(ivf_.nlist, ledger_.calibrated_nlist);
   const size_t size = std::min(ledger_.calibrated_size, store_->shapes().vectors());

@@ -64,13 +64,15 @@ void Engine::begin_write(const char* action) {
 }
 
 void Engine::end_write(size_t changes, size_t moves) {
-  constexpr size_t kOneIn = 25;
+  // An epoch is a change of 4%. A vector that only moves to a better list matters less.
+  constexpr size_t kEpochsPerTurnover = 25;
+  constexpr size_t kMovesPerChange = 4;
   ledger_.changes += changes;
-  ledger_.epoch_changes += changes + moves;
-  if (kOneIn * ledger_.epoch_changes > static_cast<size_t>(ivf_.ntotal)) {
-    ledger_.epoch_changes = 0;
-    steering_->tuner.set_epoch(++ledger_.epoch);
-  }
+  ledger_.epoch_changes += changes + (moves + kMovesPerChange - 1) / kMovesPerChange;
+  const size_t per_epoch = 1 + ivf_.ntotal / kEpochsPerTurnover;
+  ledger_.epoch += ledger_.epoch_changes / per_epoch;
+  ledger_.epoch_changes %= per_epoch;
+  steering_->tuner.set_epoch(ledger_.epoch);
   if (ivf_.nprobe == 1) publish_nprobe();
   // The write itself is done, so a calibration that fails must not make it look undone.
   stamp_ = observer_ == nullptr && calibration_is_due() ? 0 : stamp();

@@ -42,15 +42,18 @@ class ListScanner final : public probe::Scanner {
   const probe::Setup& setup() const override { return route_.setup(); }
   std::span<const Cell> nearest(size_t count) override { return route_.nearest(count); }
   void scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) override;
+  void confirm_likely(float epsilon, probe::Results& results) override;
+  void confirm_rest(probe::Results& results) override;
 
  private:
   struct Open {
     ListView view;
     uint32_t rank;
+    float worth_noting;  // no replay has a use for a key beyond this
   };
 
   void read(uint32_t slot, float epsilon, probe::Results& results);
-  void settle(float epsilon, probe::Results& results);
+  void settle(std::span<const float> keys, size_t first, probe::Results& results);
   void confirm(const Open& open, uint32_t offset, float estimate, float error,
                probe::Results& results);
 
@@ -60,12 +63,15 @@ class ListScanner final : public probe::Scanner {
   Matches matches_;
   Options options_;
   float error_scale_ = 1;
-  std::vector<Open> open_;  // the lists of this stage
+  std::vector<Open> open_;  // the lists of this query that have candidates
+  float epsilon_ = 0;       // of the last scan
+  size_t settled_ = 0;      // candidates from before it
+  std::vector<float> early_keys_;
   scan::Shortlist shortlist_;
   std::vector<uint32_t> slots_;  // in open_, for each of the shortlist
   std::vector<std::pair<uint32_t, uint32_t>>
-      scattered_;           // slot and offset of matches that need no estimate
-  float worth_noting_ = 0;  // no replay has a use for a key beyond this
+      scattered_;  // slot and offset of matches that need no estimate
+
   scan::Selection selection_;
   size_t vectors_read_ = 0;
   size_t confirmed_ = 0;

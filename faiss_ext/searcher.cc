@@ -90,14 +90,12 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
 }
 
 probe::Survey Searcher::survey(const Steering& steering, const float* query, probe::Wanted depth,
-                               bool unlike, ListScanner::Options options) {
+                               float reach, ListScanner::Options options) {
   probe::Survey survey;
   options.sightings = &survey.sightings;
   options.most_vectors = std::numeric_limits<size_t>::max();
   // A filter can hide its best matches behind any number of lists that have none.
-  probe::SurveyRule far(unlike);
-  probe::ExhaustiveRule all(probe::kSureEpsilon);
-  probe::StopRule& rule = options.filter != nullptr ? static_cast<probe::StopRule&>(all) : far;
+  probe::SurveyRule rule(options.filter != nullptr ? probe::kInfinity : reach);
   const probe::Frontier& frontier = run(steering, query, {.wanted = depth, .scan = options}, rule);
   survey.work = work(frontier);
   survey.finish(scanner_, results_, frontier);
@@ -110,7 +108,7 @@ void Searcher::audit(Steering& steering, const float* query, const Request& requ
   const auto answers = results_.held().first(hits_.size());
   const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
   const probe::Survey surveyed = survey(steering, query, probe::survey_depth(request.wanted),
-                                        !rule_.plan().trusting, request.scan);
+                                        rule_.plan().reach, request.scan);
   const float recall = surveyed.recall(request.wanted, given);
   account_.stats.audited_recall = recall;
   account_.audit_work = surveyed.work;
@@ -119,7 +117,7 @@ void Searcher::audit(Steering& steering, const float* query, const Request& requ
   steering.tuner.learn(rule_.kind(), request.goal,
                        {probe::trace(surveyed, request.wanted, steering.caps, rule_.plan().model),
                         probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work,
-                        1 - recall, yield_left});
+                        1 - recall, yield_left, surveyed.needed_reach()});
 }
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {

@@ -62,9 +62,9 @@ class Searcher {
                               bool detailed);
   const Account& account() const { return account_; }
 
-  /// `unlike` is for a query that may not resemble the stored vectors.
+  /// For `reach`, see probe::SurveyRule.
   probe::Survey survey(const Steering& steering, const float* query, probe::Wanted depth,
-                       bool unlike, ListScanner::Options options);
+                       float reach, ListScanner::Options options);
 
  private:
   const probe::Frontier& run(const Steering& steering, const float* query, const Request& request,

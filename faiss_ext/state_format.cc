@@ -60,12 +60,13 @@ void from_json(const json& in, Outcomes& outcomes) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rung, k, weights, outcomes, mean, spread)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder, estimate_share)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder, estimate_share, needed_reach)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, squares, above, below)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Learned, trusting, outcomes, drift, dimension_scale, queries,
-                                   audits, epoch, audit_work, missed, yield_left)
+                                   audits, epoch, audit_work, missed, yield_left, needed_reach,
+                                   far_audits)
 
 }  // namespace probe
 

@@ -45,7 +45,7 @@ void check_count(const faiss::IndexIVF& ivf, size_t n) {
 
 std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType metric,
                            size_t count) {
-  constexpr int kRounds = 8;
+  constexpr int kRounds = 5;
   faiss::Clustering clustering(d, static_cast<int>(count));
   clustering.niter = kRounds;
   clustering.min_points_per_centroid = 1;

@@ -23,6 +23,7 @@ constexpr size_t kLeastCredit = 2048;
 // Putting a centroid into a graph costs about as much as moving this many vectors.
 constexpr size_t kGraphCost = 100;
 
+using maintenance::Effort;
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) {
@@ -103,12 +104,12 @@ bool Maintainer::slice(bool is_free) {
   size_t work = 0;
   if (is_free) {
     credit_ = std::max(kRoundBudget, scheduler_.wanted_budget());
-    work = scheduler_.round(credit_, false, report);
+    work = scheduler_.round(credit_, Effort::thorough, report);
   } else if (unseen_ >= least) {
     unseen_ = 0;
     do {
       work = scheduler_.round(std::min(credit_, std::max(kRoundBudget, scheduler_.wanted_budget())),
-                              false, report);
+                              Effort::quick, report);
       credit_ -= work;
     } while (scheduler_.has_work() && credit_ >= std::max(least, scheduler_.wanted_budget()));
   }
@@ -172,7 +173,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
     CancelScope::check();
     const size_t budget = options.dry_run ? std::numeric_limits<size_t>::max()
                                           : std::max(kRoundBudget, scheduler_.wanted_budget());
-    scheduler_.round(budget, options.dry_run, report);
+    scheduler_.round(budget, options.dry_run ? Effort::dry_run : Effort::thorough, report);
     report.finished = !scheduler_.has_work();
     if (options.dry_run) break;
     if (report.finished && engine_.calibration_is_due()) {

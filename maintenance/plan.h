@@ -21,6 +21,7 @@ struct Situation {
   std::vector<double> access;  ///< by list
   double alpha;                ///< as measured on earlier splits
   double usual_size;           ///< for MaintenancePolicy::size_thresholds
+  double least_drift;          ///< of a centre that is worth moving, in squared radii
 
   const ListStore& store() const { return engine.store(); }
   Layout layout() const { return {store().centroids(), store().shapes()}; }
@@ -47,6 +48,7 @@ struct Proposal {
   std::vector<size_t> receiver_lists;
   double readers = 0;  ///< replayed queries behind action.alpha
   double measured_alpha = 0;
+  double drift = 0;  ///< of its centre, in squared radii
 };
 
 /// No list is larger than this many times the mean after maintenance, unless it cannot be split.

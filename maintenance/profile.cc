@@ -17,7 +17,7 @@ namespace faiss_aps::maintenance {
 namespace {
 
 // Decisions depend only on ratios of times. Three things keep noise out of those: the clock stops
-// while the thread is not running, each time is the median of several, and ratios are rounded to
+// while the thread is not running, each time is the least of several, and ratios are rounded to
 // powers of two.
 constexpr int kRepeats = 5;
 
@@ -36,8 +36,7 @@ double micros_per_unit(Work work) {
     const auto units = static_cast<double>(work());
     time = (thread_micros() - start) / std::max(units, 1.0);
   }
-  std::ranges::sort(times);
-  return times[kRepeats / 2];
+  return std::ranges::min(times);
 }
 
 double rounded_to(double unit, double micros) {
@@ -47,12 +46,13 @@ double rounded_to(double unit, double micros) {
 }  // namespace
 
 LatencyTable profile(const ListStore& store) {
-  constexpr size_t kLists = 256;  // visited in each repeat, and different each time, as queries do
+  // The same in each repeat: as under a stream of queries, they are in cache if the index fits.
+  constexpr size_t kLists = 1024;
   constexpr size_t kCentroids = 1024;
   constexpr size_t kShort = 16;
   constexpr size_t kLong = 1024;
   const size_t d = store.centroids().d();
-  const std::vector<Position> sample = store.sample(2 * kRepeats * kLists);
+  const std::vector<Position> sample = store.sample(kLists);
   std::vector<float> rows(kCentroids * d);
   for (size_t i = 0; i < kCentroids; ++i) {
     const Position position = sample[i % sample.size()];
@@ -63,11 +63,11 @@ LatencyTable profile(const ListStore& store) {
   const auto reader = store.codec().reader();
   reader->set_query(rows.data());
   scan::Shortlist none;
-  size_t next = 0;
+
   const auto scan_lists = [&](size_t most) {
     size_t vectors = 0;
     for (size_t i = 0; i < kLists; ++i) {
-      ListView view = store.open(sample[next++ % sample.size()].list);
+      ListView view = store.open(sample[i % sample.size()].list);
       vectors += view.size = store.is_current(view) ? std::min(view.size, most) : 0;
       reader->shortlist(view, 0, -probe::kInfinity, none);
     }
@@ -88,8 +88,8 @@ LatencyTable profile(const ListStore& store) {
     return kQueries * kCentroids;
   });
 
-  // A search also ranks eight lists for each that it visits, which costs about as much again.
-  const double fixed = rounded_to(per_vector, 2 * std::max(per_visit, per_vector));
+  // A search also ranks lists, but small lists give better estimates: the two about cancel.
+  const double fixed = rounded_to(per_vector, std::max(per_visit, per_vector));
   return {{{0, fixed}, {kLong, fixed + kLong * per_vector}},
           rounded_to(per_vector, std::max(per_centroid, per_vector / 4))};
 }

@@ -8,8 +8,8 @@ namespace faiss_aps::maintenance {
 
 // One local step of k-means: moves a centre that its vectors have drifted away from to their mean.
 void verify_refinement(const Situation& now, Proposal& proposal) {
-  constexpr size_t kSample = 512;
-  constexpr double kWorthwhile = 0.005;  // of the squared radius
+  constexpr size_t kSample = 256;
+
   MaintenanceAction& action = proposal.action;
   const auto [centroids, shapes] = now.layout();
   const size_t d = centroids.d();
@@ -37,7 +37,8 @@ void verify_refinement(const Situation& now, Proposal& proposal) {
   // The mean of a sample is off by 1 / count of the squared radius by chance alone.
   const double drift = scan::squared_distance(proposal.centres.data(), centre, d) /
                        shapes.cell(action.list, 0, 0).radius2;
-  action.committed = has_direction && drift > kWorthwhile + 1.5 / static_cast<double>(count);
+  proposal.drift = has_direction ? drift - 1.5 / static_cast<double>(count) : 0;
+  action.committed = proposal.drift > now.least_drift;
   action.reason =
       absl::StrFormat("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
 }

@@ -23,6 +23,11 @@ constexpr double kChanged = 1.25;
 constexpr double kMoreRead = 4;
 // A centre is checked when this share of its list has come or gone.
 constexpr double kDrifted = 0.25;
+// It is moved if it is this share of the squared radius off. Small moves are many and gain little,
+// so writes leave them.
+constexpr double kQuickDrift = 0.03;
+constexpr double kThoroughDrift = 0.005;
+
 // Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
 constexpr double kMostAlpha = 0.85;
 constexpr double kLeastAlpha = 0.6;
@@ -164,7 +169,8 @@ bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) const 
   const size_t used = out.action.size * (now.store().ivf().code_size + sizeof(idx_t));
   const bool wasteful = now.store().capacity(list) > 2 * used + used / 2 + kSpareBytes;
   const bool drifted = now.by_cost() && load.size > 0 &&
-                       static_cast<double>(turnover - note.turnover) > kDrifted * load.size;
+                       (note.drift > now.least_drift ||
+                        static_cast<double>(turnover - note.turnover) > kDrifted * load.size);
   out.action.kind = drifted ? Kind::refine : Kind::compact;
   return drifted || wasteful;
 }
@@ -196,6 +202,7 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
     const size_t turnover = now.store().shapes().turnover(action.list);
     if (action.kind == Kind::refine) {
       note.turnover = turnover;
+      note.drift = action.committed ? 0 : proposal.drift;
 
     } else if (!action.committed) {
       note.tried = now.load(action.list);
@@ -268,7 +275,7 @@ void Scheduler::make_room(size_t n, const float* x) {
   apply(change, std::move(notes), {});
 }
 
-size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) {
+size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report) {
   const ListStore& store = engine_.store();
   has_work_ = false;
   if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
@@ -281,7 +288,8 @@ size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) 
                 Replay(seen.sample, engine_.steering().caps.geometry(), latency),
                 access_shares(seen),
                 state.options.alpha.value_or(std::clamp(state.alpha, kLeastAlpha, kMostAlpha)),
-                state.usual_size};
+                state.usual_size,
+                effort == Effort::quick ? kQuickDrift : kThoroughDrift};
   constexpr double kLeastUsual = 100;
   if (state.usual_size == 0) now.usual_size = std::max(kLeastUsual, now.mean_size());
   report.queries_seen = static_cast<size_t>(seen.queries);
@@ -292,7 +300,7 @@ size_t Scheduler::round(size_t budget, bool dry_run, MaintenanceReport& report) 
   for (const Proposal& proposal : proposals)
     work += kPerAction + (proposal.action.committed ? proposal.action.size : 0);
   settle_conflicts(proposals, notes_.size());
-  if (!dry_run) {
+  if (effort != Effort::dry_run) {
     state.usual_size = now.usual_size;
     note_results(now, proposals);
     report.vectors_moved += commit(now, proposals);

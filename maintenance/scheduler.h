@@ -23,6 +23,12 @@ struct SchedulerState {
   double usual_size = 0;
 };
 
+enum class Effort : uint8_t {
+  quick,  ///< a write is waiting
+  thorough,
+  dry_run,  ///< thorough, but nothing is committed
+};
+
 /// The caller must be the index's only writer. Searches may go on.
 class Scheduler {
  public:
@@ -31,9 +37,9 @@ class Scheduler {
 
   SchedulerState state;
 
-  /// Plans actions on lists that hold about `budget` vectors in all and, unless `dry_run`, commits
+  /// Plans actions on lists that hold about `budget` vectors in all, and commits
   /// them. Returns the vectors that it looked at: 0 if nothing is left that fits the budget.
-  size_t round(size_t budget, bool dry_run, MaintenanceReport& report);
+  size_t round(size_t budget, Effort effort, MaintenanceReport& report);
 
   /// The budget that the most urgent action of the last round needed.
   size_t wanted_budget() const { return wanted_budget_; }
@@ -59,6 +65,7 @@ class Scheduler {
   struct Note {
     size_t may_merge_after = 0;  // this much turnover, if it was made by a split
     size_t turnover = 0;         // when its centre was last known to be right
+    double drift = 0;            // of its centre then, if that was too little to act on
     std::optional<Load> tried;   // when a split or a merge last failed its verification
     size_t tried_turnover = 0;
   };

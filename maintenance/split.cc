@@ -12,13 +12,13 @@ namespace {
 
 // Below this a list is all overhead, and its shape is mostly noise.
 constexpr double kLeastChild = 48;
-constexpr size_t kSamplePerChild = 96;
+constexpr size_t kSamplePerChild = 64;
 // A split that leaves this much in one child has met a clump that will not part.
 constexpr double kClump = 0.95;
 // Earlier splits count for this many replayed readers of this list.
 constexpr double kPriorReaders = 6;
 // Lists differ, so the estimate takes an alpha this much better than usual. Verification decides.
-constexpr double kHope = 0.06;
+constexpr double kHope = 0.03;
 
 }  // namespace
 

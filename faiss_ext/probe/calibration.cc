@@ -25,6 +25,8 @@ constexpr std::array<RungPlan, 7> kPlans{{{1, Calibration::kMostQueries, 1200},
                                           {300, 160, 50},
                                           {1000, 80, 30}}};
 
+constexpr size_t kPilots = 200;
+
 // Standard errors of safety. The promise has room for 0.01 below the target and 0.03 above it.
 // A query for one neighbour is all or nothing, so a user's own sample is noisiest there.
 double margin(const Rung& rung) { return rung.k == 1 ? 2.2 : 1.5; }
@@ -67,7 +69,7 @@ void summarise(std::span<const Trace> traces, Rung& rung) {
 
 }  // namespace
 
-Calibration calibrate(size_t vectors, size_t queries, bool light, const Caps& caps,
+Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
                       const Surveyor& survey) {
   const auto share = [&](size_t count) { return std::min(light ? count / 3 : count, queries); };
   Calibration made;
@@ -81,12 +83,19 @@ Calibration calibrate(size_t vectors, size_t queries, bool light, const Caps& ca
   const auto survey_for_ladder = [&](size_t i) {
     size_t top = rungs - 1;
     while (i >= traces[top].size()) --top;
-    return survey(i, survey_depth({kPlans[top].k}));
+    return survey(i, survey_depth({kPlans[top].k}), reach);
   };
 
   // Surveys are large, so only those that fit the weights are kept until the weights are known.
   std::vector<Survey> kept(share(kPlans[0].fitted));
-  parallel_for(kept.size(), [&](size_t i) { kept[i] = survey_for_ladder(i); });
+  // The pilots are the last of them, which ask for the fewest neighbours.
+  const size_t others = kept.size() - std::min(kept.size(), kPilots);
+  parallel_for(kept.size() - others,
+               [&](size_t i) { kept[others + i] = survey_for_ladder(others + i); });
+  for (const Survey& pilot : std::span(kept).subspan(others))
+    made.needed_reach = std::max(made.needed_reach, pilot.needed_reach());
+  reach = std::min(reach, SurveyRule::reach_after(made.needed_reach));
+  parallel_for(others, [&](size_t i) { kept[i] = survey_for_ladder(i); });
   parallel_for(rungs, [&](size_t r) {
     const auto sample = std::span(kept).first(share(kPlans[r].fitted));
     made.ladder[r].weights = fit(sample, kPlans[r].k, caps);

@@ -27,7 +27,9 @@ struct Calibration {
 
   /// Of the recall that a goal lets go, the share that estimates may lose. It is small where
   /// confirming more candidates is cheaper than reading more lists.
-  float estimate_share = 0.03F;
+  float estimate_share = 0.07F;
+
+  float needed_reach = 0;  ///< the largest among the first surveys
 
   bool covers(size_t k) const { return k <= ladder.back().k; }
   Weights weights(size_t k) const;
@@ -42,11 +44,12 @@ struct Calibration {
 };
 
 /// Surveys sample query i. Called from many threads.
-using Surveyor = std::function<Survey(size_t i, Wanted depth)>;
+using Surveyor = std::function<Survey(size_t i, Wanted depth, float reach)>;
 
 /// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
+/// The first few are surveyed at `reach`, and show what the others need.
 /// A `light` calibration does a third of the work, for an index whose audits will check it anyway.
-Calibration calibrate(size_t vectors, size_t queries, bool light, const Caps& caps,
+Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
                       const Surveyor& survey);
 
 }  // namespace faiss_aps::probe

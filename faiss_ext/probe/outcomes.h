@@ -13,6 +13,9 @@ namespace faiss_aps::probe {
 /// An epsilon at which an estimate misleads too seldom to measure.
 inline constexpr float kSureEpsilon = 3.35F;
 
+/// A survey's epsilon, which loses under a thousandth of the answers.
+inline constexpr float kSurveyEpsilon = 2.65F;
+
 /// How hard a search tries.
 struct Setting {
   float level;    ///< lists that score less are not scanned

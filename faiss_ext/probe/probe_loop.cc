@@ -19,8 +19,16 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
     admit(scanner, limits.vectors);
     if (stage_.empty()) break;
     scanner.scan(stage_, rule.epsilon(), results);
+    if (more) scanner.confirm_likely(rule.early_epsilon(results.wanted()), results);
   }
+  scanner.confirm_rest(results);
   return frontier_;
+}
+
+// A choice needs only a fair idea of the ball. Doubtful candidates wait, since later lists will
+// rule most of them out. A range's ball never shrinks, so there nothing is gained by waiting.
+float StopRule::early_epsilon(const Wanted& wanted) const {
+  return wanted.is_range() ? kInfinity : 0;
 }
 
 // Enters the stage in the frontier, less the lists that are over the work cap.

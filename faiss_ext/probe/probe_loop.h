@@ -36,9 +36,16 @@ class Scanner {
   /// The nearest `count` lists, or all if there are fewer. Earlier ranks never change.
   virtual std::span<const Cell> nearest(size_t count) = 0;
 
-  /// Offers the vectors of these lists to `results`. A scanner that estimates keys may skip a
-  /// vector whose estimate is `epsilon` standard errors too large.
+  /// Reads these lists. A scanner that estimates keys may drop a vector whose estimate is `epsilon`
+  /// standard errors too large. It offers the others to `results` now, or keeps them as candidates.
   virtual void scan(std::span<const uint32_t> ranks, float epsilon, Results& results) = 0;
+
+  /// Offers those candidates of the last scan whose estimate is less than `epsilon` errors too
+  /// large.
+  virtual void confirm_likely(float epsilon, Results& results) = 0;
+
+  /// Offers all candidates that can still matter.
+  virtual void confirm_rest(Results& results) = 0;
 };
 
 /// The lists that have been scanned.
@@ -62,6 +69,9 @@ class StopRule {
   virtual ~StopRule() = default;
 
   virtual float epsilon() const = 0;
+
+  /// For Scanner::confirm_likely, before each choice.
+  virtual float early_epsilon(const Wanted& wanted) const;
 
   /// Fills the empty `stage` with the ranks to scan next. Returns false if they are the last.
   virtual bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,

@@ -42,7 +42,6 @@ class Results {
     wanted_ = wanted;
     capacity_ = std::max(wanted.k, kLeast);
     heap_.clear();
-    runner_up_ = kInfinity;
   }
 
   const Wanted& wanted() const { return wanted_; }
@@ -54,9 +53,6 @@ class Results {
 
   /// Only a key below this can enter.
   float bound() const { return full() ? std::max(heap_.front().key, wanted_.radius) : kInfinity; }
-
-  /// What bound() would be without one of those held.
-  float runner_up() const { return std::max(runner_up_, wanted_.radius); }
 
   /// The edge of the query's ball. Needs full().
   float edge() const {
@@ -74,13 +70,11 @@ class Results {
   }
 
   void push(Neighbour next) {
-    if (!(next.key < bound())) {
-      runner_up_ = std::min(runner_up_, next.key);
-    } else if (!full() || heap_.front().key < wanted_.radius) {
+    if (!(next.key < bound())) return;
+    if (!full() || heap_.front().key < wanted_.radius) {
       heap_.push_back(next);
       std::ranges::push_heap(heap_, by_key);
     } else {
-      runner_up_ = heap_.front().key;
       replace_worst(next);
     }
   }
@@ -112,7 +106,6 @@ class Results {
   Wanted wanted_;
   size_t capacity_ = kLeast;
   std::vector<Neighbour> heap_;  // worst first
-  float runner_up_ = kInfinity;
 };
 
 }  // namespace faiss_aps::probe

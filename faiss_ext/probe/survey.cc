@@ -9,8 +9,13 @@
 namespace faiss_aps::probe {
 namespace {
 
-// With fewer neighbours than this, the last list that gave one is a poor guide to how far to go.
-constexpr size_t kLeastDepth = 32;
+// A survey looks for this many neighbours more than it needs: they show how far to go, and make
+// the estimates of the others safe. With many, there is no need.
+constexpr size_t kSpare = 8;
+constexpr size_t kMany = 32;
+
+// Reach is measured from this many lists before the first.
+constexpr float kHeadStart = 8;
 
 // Plays a survey back, and notes the setting that each true answer needs.
 class Replay final : public Scanner, public StopRule {
@@ -21,6 +26,8 @@ class Replay final : public Scanner, public StopRule {
     results_.reset(wanted);
     if (truth_.empty()) return;
     edge_ = truth_.back().key;
+    const size_t next = std::min(results_.capacity(), survey.truth.size() - 1);
+    beyond_ = wanted.is_range() ? wanted.radius : survey.truth[next].key;
     ties_ = std::ranges::count(truth_, edge_, &Neighbour::key);
   }
 
@@ -48,19 +55,29 @@ class Replay final : public Scanner, public StopRule {
   }
 
   void scan(std::span<const uint32_t> ranks, float /*epsilon*/, Results& results) override {
-    hits_.clear();
+    likely_.clear();
+    const float early = early_epsilon(results.wanted());
     for (const uint32_t rank : ranks) {
       for (const Sighting& seen : survey_.seen_in(rank)) {
-        results.push(seen.neighbour);
-        if (claims(seen.neighbour.key)) hits_.push_back(&seen);
+        const float lower = seen.error > 0 ? seen.estimate - early * seen.error : -kInfinity;
+        if (lower < results.bound()) {
+          likely_.push_back({lower, static_cast<uint32_t>(likely_.size()), &seen});
+        } else {
+          note(seen, false);
+        }
       }
     }
-    // Candidates are confirmed best first, so each must beat the bound that the others leave.
-    for (const Sighting* hit : hits_) {
-      const float epsilon = hit->error > 0 ? (hit->estimate - results.runner_up()) / hit->error : 0;
-      found_.emplace_back(hit->neighbour.key, pack_need({levels_[hit->neighbour.rank], epsilon}));
+    // Lists are in order of level, which decides between tied answers.
+    std::ranges::sort(likely_, {}, [](const Likely& l) { return std::pair(l.lower, l.turn); });
+    for (const auto& [lower, turn, seen] : likely_) {
+      const bool confirmed = lower < results.bound();
+      if (confirmed) results.push(seen->neighbour);
+      note(*seen, confirmed && !results.wanted().is_range());
     }
   }
+
+  void confirm_likely(float /*epsilon*/, Results& /*results*/) override {}
+  void confirm_rest(Results& /*results*/) override {}
 
   float epsilon() const override { return kSureEpsilon; }
 
@@ -89,6 +106,19 @@ class Replay final : public Scanner, public StopRule {
   }
 
  private:
+  struct Likely {
+    float lower;
+    uint32_t turn;
+    const Sighting* seen;
+  };
+
+  // An answer that is not confirmed early must at last beat the bound that the others leave.
+  void note(const Sighting& seen, bool confirmed) {
+    if (!claims(seen.neighbour.key)) return;
+    const float epsilon = !confirmed && seen.error > 0 ? (seen.estimate - beyond_) / seen.error : 0;
+    found_.emplace_back(seen.neighbour.key, pack_need({levels_[seen.neighbour.rank], epsilon}));
+  }
+
   // Any vector that ties with the last answer can take its place.
   bool claims(float key) {
     if (key != edge_ || ties_ == 0) return key < edge_;
@@ -112,12 +142,13 @@ class Replay final : public Scanner, public StopRule {
   const Survey& survey_;
   std::span<const Neighbour> truth_;
   float edge_ = -kInfinity;
+  float beyond_ = 0;  // the key that would take the place of a missed answer
   size_t ties_ = 0;
   Ranker ranker_;
   Results results_;
   std::vector<float> levels_;  // by rank
   float lowest_ = kInfinity;
-  std::vector<const Sighting*> hits_;
+  std::vector<Likely> likely_;
   std::vector<std::pair<float, Need>> found_;
   Trace trace_;
   size_t depth_ = 0;
@@ -127,15 +158,38 @@ class Replay final : public Scanner, public StopRule {
 
 }  // namespace
 
-Wanted survey_depth(Wanted wanted) { return {std::max(kLeastDepth, wanted.k), wanted.radius}; }
+Wanted survey_depth(Wanted wanted) {
+  return {std::max(wanted.k, std::min(kMany, wanted.k + kSpare)), wanted.radius};
+}
+
+float SurveyRule::reach_after(float needed) {
+  constexpr float kSafety = 1.3F;
+  return std::clamp(kSafety * needed, 2.0F, kFar);
+}
 
 bool SurveyRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                         Stage& stage) {
-  const size_t last = std::ranges::max(results.held(), {}, &Neighbour::rank).rank;
-  const size_t horizon = std::max(reach_ * last + extra_lists_, frontier.lists);
-  next_in_order(scanner, frontier, std::min(frontier.next_stage_size(), horizon - frontier.lists),
-                stage);
+  size_t count = frontier.next_stage_size();
+  if (reach_ < kInfinity) {
+    const auto last =
+        static_cast<float>(std::ranges::max(results.held(), {}, &Neighbour::rank).rank);
+    const float farthest = 2 * kNear * last + kFar * kHeadStart;
+    const auto horizon = static_cast<size_t>(std::min(reach_ * (last + kHeadStart), farthest));
+    count = std::min(count, std::max(horizon, frontier.lists) - frontier.lists);
+  }
+  next_in_order(scanner, frontier, count, stage);
   return true;
+}
+
+float Survey::needed_reach() const {
+  std::vector<uint32_t> ranks{0};
+  for (const Neighbour& near : answers({1 + kSpare})) ranks.push_back(near.rank);
+  std::ranges::sort(ranks);
+  float needed = 0;
+  for (size_t i = 1; i < ranks.size(); ++i)
+    needed = std::max(
+        needed, static_cast<float>(ranks[i]) / (static_cast<float>(ranks[i - 1]) + kHeadStart));
+  return needed;
 }
 
 void Survey::finish(Scanner& scanner, Results& results, const Frontier& frontier) {

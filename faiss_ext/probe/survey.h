@@ -36,6 +36,9 @@ struct Survey {
     return std::span(sightings).subspan(starts[rank], starts[rank + 1] - starts[rank]);
   }
 
+  /// The least reach that would have led from each of the nearest neighbours to the next.
+  float needed_reach() const;
+
   /// The true answers.
   std::span<const Neighbour> answers(Wanted wanted) const;
 
@@ -46,26 +49,36 @@ struct Survey {
 /// What a survey must ask for, to be replayed for `wanted`.
 Wanted survey_depth(Wanted wanted);
 
-/// Scans in routing order until the lists have long stopped giving.
+/// Scans in routing order until the lists have long stopped giving: `reach` times as far as the
+/// last list that gave a neighbour, and then some.
 class SurveyRule final : public StopRule {
  public:
-  /// Queries unlike the stored vectors can have answers much farther down the routing order.
-  explicit SurveyRule(bool unlike) : reach_(unlike ? 16 : 8), extra_lists_(unlike ? 512 : 64) {}
+  /// Enough for any stored vector as a query, and for any query. Queries unlike the stored vectors
+  /// can have answers much farther down the routing order.
+  static constexpr float kNear = 8;
+  static constexpr float kFar = 64;
 
-  float epsilon() const override { return kSureEpsilon; }
+  /// The reach for queries like some whose largest Survey::needed_reach() was this.
+  static float reach_after(float needed);
+
+  /// An infinite reach takes in every list.
+  explicit SurveyRule(float reach) : reach_(reach) {}
+  float epsilon() const override { return kSurveyEpsilon; }
+
+  /// Laxer than a search's, so that a replay in another order finds the keys that it wants.
+  float early_epsilon(const Wanted& /*wanted*/) const override { return 1; }
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
               Stage& stage) override;
 
  private:
-  // It goes this many times as far as the last list that gave it a neighbour, and then some.
-  size_t reach_;
-  size_t extra_lists_;
+  float reach_;
 };
 
 /// What one replay shows.
 struct Trace {
   std::vector<Need> needs;  ///< one for each true answer, best first
   Signature signature{};
+
   float dimension = 0;  ///< as estimated at the first decision; 0 if there was none
 };
 

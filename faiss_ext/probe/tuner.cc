@@ -10,16 +10,21 @@ namespace {
 constexpr size_t kGroup = 8;
 // Fewer than this cannot set a level.
 constexpr size_t kLeastAudits = 32;
+// Queries of a new kind get this many audits that go very far, to show how far the rest must go.
+constexpr size_t kLeastFarAudits = 128;
+
 // A stream remembers this many, and learns from at least kLeastToLearn.
 constexpr size_t kWindow = 2500;
 constexpr size_t kLeastToLearn = 200;
 constexpr size_t kWindowNeeds = 60'000;
 // Standard errors of safety on a level that was set by audits.
 constexpr double kMargin = 1.0;
-// On an index that keeps changing, a level is soon out of date: fewer audits, and more margin.
-constexpr size_t kAuditsPerEpoch = 256;
-constexpr size_t kKeptFromLastEpoch = 40;
-constexpr double kChangingMargin = 1.5;
+// On an index that keeps changing, a level is soon out of date. Each epoch brings a few more
+// audits, and the level rests on the last few hundred.
+constexpr size_t kAuditsPerEpoch = 14;
+constexpr size_t kChangingWindow = 320;
+constexpr double kChangingMargin = 1.3;
+
 // Routine audits may take this share of the work, and as much again is put by for learning.
 constexpr double kAuditShare = 0.012;
 // At most one query in this many gets a routine audit, which keeps audits out of the 99th
@@ -119,7 +124,7 @@ size_t Tuner::bytes() const {
 bool Tuner::has_seen_queries() const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(
-      streams_, [](const auto& entry) { return entry.second.queries >= kAuditsPerEpoch; });
+      streams_, [](const auto& entry) { return entry.second.queries >= kChangingWindow; });
 }
 
 bool Tuner::may_trust(Kind kind) const {
@@ -140,7 +145,11 @@ Tuner::Stream& Tuner::stream_for(Kind kind) {
   }
   if (is_new) {
     stream.trusting = may_trust(kind);
-    if (stream.trusting) stream.drift = Drift::from(calibration_.mean(kind.k));
+    if (stream.trusting) {
+      stream.drift = Drift::from(calibration_.mean(kind.k));
+      stream.needed_reach = calibration_.needed_reach;
+      stream.far_audits = kLeastFarAudits;
+    }
   }
   return stream;
 }
@@ -176,7 +185,9 @@ Plan Tuner::plan_for(Stream& stream, Kind kind, Goal goal) {
                               setting,
                               calibration_.estimate_loss(kind.resembles, setting.epsilon),
                               corrects ? static_cast<float>(stream.missed / stream.yield_left) : 1,
-                              stream.trusting};
+                              stream.far_audits < kLeastFarAudits
+                                  ? SurveyRule::kFar
+                                  : SurveyRule::reach_after(stream.needed_reach)};
 }
 
 Plan Tuner::plan(Kind kind, Goal goal) {
@@ -188,6 +199,7 @@ Plan Tuner::plan(Kind kind, Goal goal) {
 // mixture. One filter says too little about the next for that, so those streams turn cautious.
 void Tuner::begin_again(Stream& stream, Kind kind) {
   stream.drift = {};
+  stream.far_audits = 0;
   if (allowance_ < kWindow / 2.0 && may_trust(kind)) return;
   static_cast<Learned&>(stream) = {
       .trusting = false, .epoch = epoch_, .audit_work = stream.audit_work};
@@ -198,16 +210,18 @@ void Tuner::begin_again(Stream& stream, Kind kind) {
 }
 
 void Tuner::set_epoch(size_t epoch) {
+  const size_t earned = kAuditsPerEpoch * (epoch - std::min(epoch, epoch_)) * streams_.size();
+  allowance_ = std::min(kMostAllowance, allowance_ + static_cast<double>(earned));
   epoch_ = epoch;
-  allowance_ =
-      std::min(kMostAllowance, allowance_ + static_cast<double>(kAuditsPerEpoch * streams_.size()));
 }
 
-// The setting stays as it is until the new audits say otherwise.
+// New audits take the place of the oldest. The setting stays as it is until they say otherwise.
 void Tuner::check_again(Stream& stream) const {
+  const size_t passed = std::min(epoch_ - std::min(epoch_, stream.epoch), kChangingWindow);
+  const size_t outdated = std::min(kChangingWindow, kAuditsPerEpoch * passed);
   stream.epoch = epoch_;
-  stream.audits = 0;
-  stream.outcomes.keep_last(stream.trusting ? 0 : kKeptFromLastEpoch);
+  stream.outcomes.keep_last(kChangingWindow - outdated);
+  stream.audits = stream.outcomes.size() + stream.pending.size();
 }
 
 bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double work) {
@@ -229,7 +243,7 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double wor
     allowance_ = std::min(kMostAllowance, allowance_ + kAuditShare * work / stream.audit_work);
   }
   const size_t gap = stream.queries - stream.last_audit;
-  const bool wants_more = epoch_ > 0 ? stream.audits < kAuditsPerEpoch
+  const bool wants_more = epoch_ > 0 ? stream.audits < kChangingWindow
                                      : !stream.trusting && stream.audits < stream.audits_wanted;
   const bool learning = wants_more && allowance_ >= 1;
   constexpr size_t kEarlyShare = 3;  // At first the gap is a third of the queries so far.
@@ -261,6 +275,9 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
     constexpr double kFade = 0.997;
     stream.missed = kFade * stream.missed + audit.missed;
     stream.yield_left = kFade * stream.yield_left + audit.yield_left;
+    constexpr float kSlowFade = 0.9995F;
+    stream.needed_reach = std::max(kSlowFade * stream.needed_reach, audit.needed_reach);
+    stream.far_audits = std::min(kLeastFarAudits, stream.far_audits + 1);
     stream.outcomes.add(audit.trace.needs);
     if (audit.trace.dimension > 0)
       log_ratio += std::log(audit.true_dimension / audit.trace.dimension) / kGroup;
@@ -275,11 +292,11 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
     begin_again(stream, kind);
   } else if (stream.trusting) {
     // Once the audits know as much as the calibration, they are the better guide. After a change,
-    // the
-    // calibration gets less benefit of the doubt.
+    // the calibration gets less benefit of the doubt.
     const double significant = epoch_ > 0 && known >= kLeastAudits ? 0.7 : kSignificant;
-    stream.trusting = known < stream.audits_wanted * 2 &&
-                      !falls_short(stream.outcomes, known, in_use, goal, significant);
+    const size_t enough = epoch_ > 0 ? kLeastToLearn : 2 * stream.audits_wanted;
+    stream.trusting =
+        known < enough && !falls_short(stream.outcomes, known, in_use, goal, significant);
     if (stream.trusting) return;
   } else if (first) {
     // The scale moves every score, so it is fitted once, on the first few audits.

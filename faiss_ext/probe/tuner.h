@@ -46,7 +46,7 @@ struct Plan {
   float estimate_loss = 0;
   float yield_scale = 1;  ///< corrects the model's account of what is left
 
-  bool trusting = false;  ///< whether the queries are like the calibration's
+  float reach = 0;  ///< of an audit's survey
 };
 
 /// What one audit learned.
@@ -56,6 +56,7 @@ struct Audit {
   double work = 0;
   float missed = 0;      ///< of the true answers
   float yield_left = 0;  ///< what the model expected to be missed
+  float needed_reach = 0;
 };
 
 /// What a stream has learned. This is saved with the index; it holds no query.
@@ -70,6 +71,8 @@ struct Learned {
   double audit_work = 0;  ///< of a typical audit
   double missed = 0;      ///< this and the next are fading sums over the audits
   double yield_left = 0;
+  float needed_reach = 0;  ///< the largest of its audits, fading
+  size_t far_audits = 0;   ///< made at the farthest reach, since it began again
 };
 
 /// All calls but reset() may run concurrently.
