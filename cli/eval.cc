@@ -1,25 +1,18 @@
-#include "cli/eval.h"
-
-#include <absl/strings/str_cat.h>
 #include <faiss/utils/distances.h>
 #include <faiss/utils/utils.h>
-#include <faiss_aps/faiss_aps.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <chrono>
-#include <cmath>
+#include <cstring>
 #include <filesystem>
-#include <memory>
-#include <numeric>
-#include <ranges>
 
-#include "cli/file_layout.h"
+#include "cli/commands.h"
+#include "cli/least_nprobe.h"
 #include "cli/mixture.h"
 #include "cli/progress.h"
+#include "cli/recipe.h"
+#include "cli/reject.h"
 #include "cli/truth.h"
-#include "cli/vector_file.h"
 
 namespace faiss_aps::cli {
 namespace {
@@ -27,6 +20,7 @@ namespace {
 struct Data {
   Vectors base;
   Vectors queries;
+  Recipe recipe;
 };
 
 // Takes evenly spaced rows out, so that the order of the file does not bias them.
@@ -49,35 +43,25 @@ Vectors hold_out(Vectors& base, size_t most) {
 Data load(const EvalOptions& options) {
   const Progress progress("reading");
   Data data;
-  const bool demo = options.base == kDemoData && !std::filesystem::is_regular_file(options.base);
-  data.base = demo ? Mixture(128).draw(options.rows.value_or(200'000), 1)
-                   : read_matrix<float>(options.base, options.rows);
-  data.queries = options.queries.empty()
-                     ? hold_out(data.base, options.most_queries)
-                     : read_matrix<float>(options.queries, options.most_queries);
+  std::optional<VectorFile> file;
+  if (options.base.file != kDemoData || std::filesystem::is_regular_file(kDemoData))
+    file.emplace(options.base.file, Part::base, options.base.most);
+  data.base =
+      file ? file->read<float>() : Mixture(128).draw(options.base.most.value_or(200'000), 1);
+  const std::string queries = queries_for(options.base, options.queries);
+  data.queries = queries.empty()
+                     ? hold_out(data.base, *options.queries.most)
+                     : VectorFile(queries, Part::queries, options.queries.most).read<float>();
+  data.recipe = completed(options.recipe, data.base.rows, file ? &*file : nullptr);
   if (data.queries.columns != data.base.columns) {
     reject("the queries have dimension %d, and the base has %d", data.queries.columns,
            data.base.columns);
   }
-  if (options.metric == "cosine") {
+  if (data.recipe.metric == "cosine") {
     for (Vectors* rows : {&data.base, &data.queries})
       faiss::fvec_renorm_L2(rows->columns, rows->rows, (*rows)[0]);
   }
   return data;
-}
-
-// About sqrt(n) to 2 sqrt(n) lists, with enough vectors in each for k-means.
-std::string default_index(size_t n) {
-  constexpr size_t kLeastPerList = 39;
-  const size_t lists = std::bit_ceil(static_cast<size_t>(std::sqrt(n)));
-  return absl::StrCat("IVF", std::max<size_t>(1, std::min(lists, n / kLeastPerList)), ",APS");
-}
-
-template <class Work>
-double seconds(Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 class Trial {
@@ -136,15 +120,10 @@ class Trial {
 // The least nprobe whose recall is at least `goal`, found with the truth in hand.
 size_t tune_nprobe(faiss::IndexIVF& ivf, Trial& trial, double goal) {
   const Progress progress("tuning stock nprobe");
-  const auto falls_short = [&](size_t nprobe) {
+  return least_nprobe(1, ivf.nlist, [&](size_t nprobe) {
     ivf.nprobe = nprobe;
-    return mean(trial.recalls()) < goal;
-  };
-  size_t high = 1;
-  while (high < ivf.nlist && falls_short(high)) high = std::min(2 * high, ivf.nlist);
-  const auto range =
-      std::views::iota(high / 2 + 1, high + 1) | std::views::take(high - high / 2 - 1);
-  return high / 2 + 1 + (std::ranges::partition_point(range, falls_short) - range.begin());
+    return mean(trial.recalls()) >= goal;
+  });
 }
 
 }  // namespace
@@ -152,29 +131,19 @@ size_t tune_nprobe(faiss::IndexIVF& ivf, Trial& trial, double goal) {
 Json evaluate(const EvalOptions& options) {
   const Data data = load(options);
   const size_t k = std::min(options.k, data.base.rows);
-  const faiss::MetricType metric =
-      options.metric == "l2" ? faiss::METRIC_L2 : faiss::METRIC_INNER_PRODUCT;
-  const std::string description =
-      options.index.empty() ? default_index(data.base.rows) : options.index;
-  const std::unique_ptr<faiss::Index> index(
-      index_factory(data.base.d(), description.c_str(), metric));
-  // This also refuses an index that takes no target, before the long part.
+  Recipe recipe = data.recipe;
+  if (recipe.metric == "cosine") recipe.metric = "ip";  // The rows are of unit length by now.
+  const IndexPtr index = make_index(recipe, data.base.columns);
+  // This refuses an index that takes no target, before the long part.
   get_recall_target(index.get());
-  if (options.recall) set_recall_target(index.get(), *options.recall);
   const double build = seconds([&] {
-    const Progress progress("building " + description);
+    const Progress progress("building " + recipe.index);
     index->train(data.base.n(), data.base[0]);
-    std::vector<idx_t> ids(data.base.rows);
-    std::iota(ids.begin(), ids.end(), 0);
-    if (description.find("IDMap") != std::string::npos) {
-      index->add_with_ids(data.base.n(), data.base[0], ids.data());
-    } else {
-      index->add(data.base.n(), data.base[0]);
-    }
+    add_rows(*index, data.base);
   });
   const Truth truth = [&] {
     const Progress progress("finding exact neighbours");
-    return Truth(data.base, data.queries, metric, k, std::cref(progress));
+    return Truth(data.base, data.queries, index->metric_type, k, std::cref(progress));
   }();
 
   Trial trial(*index, data, truth, k);
@@ -202,10 +171,10 @@ Json evaluate(const EvalOptions& options) {
   return {{"vectors", data.base.rows},
           {"dimension", data.base.columns},
           {"queries", data.queries.rows},
-          {"metric", options.metric},
-          {"index", description},
+          {"metric", data.recipe.metric},
+          {"index", recipe.index},
           {"k", k},
-          {"recall_target", std::round(1e6 * stats.recall_target) / 1e6},
+          {"recall_target", as_typed(stats.recall_target)},
           {"measure",
            "mean share of the exact top k returned, against the original vectors; ties count"},
           {"build_seconds", build},

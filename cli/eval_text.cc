@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/eval.h"
+#include "cli/commands.h"
 
 namespace faiss_aps::cli {
 namespace {

@@ -4,17 +4,16 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <regex>
 #include <string_view>
 #include <vector>
 
+#include "cli/reject.h"
+
 namespace faiss_aps::cli {
 namespace {
 
-// Far above any real dimension: a larger one means that these bytes are no header.
-constexpr uint64_t kMostColumns = 1 << 20;
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 std::string read_at(std::istream& file, uint64_t at, size_t count) {
@@ -79,7 +78,8 @@ Layout bin_layout(std::istream& file, uint64_t size, Layout layout) {
   // A truth file may hold a distance for each id, after all of the ids.
   const uint64_t declared = layout.rows * layout.row_bytes();
   const uint64_t held = size - layout.start;
-  if (held > declared && !(layout.kind == 'i' && layout.width == 4 && held == 2 * declared)) {
+  layout.distances_follow = layout.kind == 'i' && layout.width == 4 && held == 2 * declared;
+  if (held > declared && !layout.distances_follow) {
     reject(
         "its header declares %d rows of %d, which is %d bytes, but %d follow: is the extension "
         "right for its type of number?",
@@ -88,7 +88,7 @@ Layout bin_layout(std::istream& file, uint64_t size, Layout layout) {
   return layout;
 }
 
-Layout npy_layout(std::istream& file, uint64_t size) {
+Layout npy_layout(std::istream& file, uint64_t size, Part part) {
   const std::string lead = read_at(file, 0, 8);
   if (lead.size() < 8 || !lead.starts_with(kNpyMagic))
     reject("it does not start as a NumPy file does");
@@ -122,6 +122,7 @@ Layout npy_layout(std::istream& file, uint64_t size) {
     if (!absl::SimpleAtoi(axis, &sizes.emplace_back()))
       reject("its shape (%s) is not a list of sizes", axes);
   }
+  if (part == Part::ids && sizes.size() == 1) sizes.push_back(1);
   if (sizes.empty() || sizes.size() > 2 || sizes.back() == 0 || sizes.back() > kMostColumns) {
     reject("its shape is (%s): it must be (rows, dimension), or (dimension,) for one vector", axes);
   }
@@ -135,21 +136,23 @@ Layout npy_layout(std::istream& file, uint64_t size) {
 
 }  // namespace
 
-Layout read_layout(std::istream& file, uint64_t size, const std::string& extension) {
+Layout read_layout(std::istream& file, uint64_t size, const std::string& extension, Part part) {
   if (size == 0) reject("it is empty");
   const std::string lead = read_at(file, 0, 8);
   if (lead.starts_with("\x1f\x8b\x08") && (extension == ".gz" || !Header(file, size, 4).fits_bin)) {
     reject("it is still compressed: unpack it with gunzip first");
   }
-  if (extension == ".npy" || lead.starts_with(kNpyMagic)) return npy_layout(file, size);
+  if (lead == "\x89HDF\r\n\x1a\n") reject("it is an HDF5 file: rename it to .hdf5");
+  if (extension == ".npz") reject("it is an archive of arrays: save one of them with numpy.save");
+  if (extension == ".npy" || lead.starts_with(kNpyMagic)) return npy_layout(file, size, part);
   const std::map<std::string, Layout> types{
       {".fvecs", {'f', 4}}, {".bvecs", {'u', 1}}, {".ivecs", {'i', 4}}, {".fbin", {'f', 4}},
       {".u8bin", {'u', 1}}, {".i8bin", {'i', 1}}, {".ibin", {'i', 4}}};
   const auto type = types.find(extension);
   if (type == types.end()) {
     reject(
-        "the extension \"%s\" is not one of .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, .ibin "
-        "and .npy",
+        "the extension \"%s\" is not one of .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, .ibin, "
+        ".npy, .hdf5 and .h5",
         extension);
   }
   return extension.ends_with("vecs") ? vecs_layout(file, size, type->second)

@@ -1,64 +1,68 @@
-#include <CLI/CLI.hpp>
+#include <omp.h>
+
 #include <exception>
 #include <iostream>
+#include <regex>
 
-#include "cli/eval.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
 
 namespace {
 
 using namespace faiss_aps::cli;
 
-constexpr int kFailed = 1;
-constexpr int kBadUsage = 2;
+// File names need not be UTF-8.
+std::string as_json(const Json& report) {
+  const int indent = report.contains("ids") ? -1 : 2;  // Results would take a line for each number.
+  return report.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
 
-int run(int argc, char** argv) {
-  CLI::App app("IVF search at a recall target.", "faiss-aps");
-  app.set_version_flag("--version", FAISS_APS_VERSION);
-  app.require_subcommand(1);
-  app.footer("Exit codes: 0 done, 1 failed (bad file, bad value), 2 bad usage.");
-
-  EvalOptions options;
-  bool json = false;
-  CLI::App* eval = app.add_subcommand(
-      "eval", "Build an index, and measure it beside stock FAISS at a tuned nprobe");
-  eval->add_option("BASE", options.base,
-                   "Vectors: .fvecs .bvecs .ivecs .fbin .u8bin .i8bin .ibin .npy, or \"demo\"")
-      ->required();
-  eval->add_option("--queries", options.queries,
-                   "Queries; without them, up to 1000 rows of BASE are held out");
-  eval->add_option("--index", options.index,
-                   "A factory string with APS in it; by default an IVF sized for BASE");
-  eval->add_option("--recall", options.recall,
-                   "The recall target, in (0, 1]; by default the index's, 0.95");
-  eval->add_option("-k", options.k, "Neighbours for each query")
-      ->check(CLI::Range(1, 1 << 20))
-      ->capture_default_str();
-  eval->add_option("--metric", options.metric)
-      ->transform(CLI::IsMember({"l2", "ip", "cosine"}, CLI::ignore_case))
-      ->capture_default_str();
-  eval->add_option("--rows", options.rows, "Use only the first N rows of BASE")
-      ->check(CLI::PositiveNumber);
-  eval->add_option("--max-queries", options.most_queries, "Use only the first N queries")
-      ->check(CLI::PositiveNumber)
-      ->capture_default_str();
-  eval->add_flag("--json", json, "Print JSON");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
+int run(const Arguments& given) {
+  const auto print = [&](const Json& report, std::string (*describe)(const Json&)) {
+    std::cout << (given.json ? as_json(report) : describe(report)) << std::flush;
+    if (!std::cout) throw std::runtime_error("cannot write to the standard output");
+    return given.check && report["meets_goal"] != true ? kFellShort : 0;
+  };
+  if (given.threads > 0) omp_set_num_threads(given.threads);
+  switch (given.command) {
+    case Command::inspect:
+      return print(inspect(given.inspect), describe_inspection);
+    case Command::build:
+      return print(build(given.build), describe_build);
+    case Command::search:
+      return print(search(given.search), describe_search);
+    case Command::upgrade:
+      return print(upgrade_file(given.rewrite), describe_upgrade);
+    case Command::maintain:
+      return print(maintain_file(given.rewrite), describe_maintenance);
+    case Command::eval:
+      return print(evaluate(given.eval), describe_evaluation);
+    case Command::none:
+      break;
   }
-  const Json report = evaluate(options);
-  std::cout << (json ? report.dump(2) + "\n" : describe_evaluation(report)) << std::flush;
-  return std::cout ? 0 : kFailed;
+  return given.exit_code;
+}
+
+int report_failure(const std::string& what, bool json) {
+  // FAISS starts with the signature and the source line of the function that failed.
+  const std::string message = std::regex_replace(
+      what, std::regex(R"(Error in .{1,400}? at \S+:\d+: (Error: '.{1,200}?' failed: )?)"), "");
+  std::cerr << "faiss-aps: " << message << '\n';
+  if (json) std::cout << as_json({{"error", message}});
+  return kFailed;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc,
+         char** argv) {  // NOLINT(bugprone-exception-escape): only with no memory to print
+  Arguments given;
   try {
-    return run(argc, argv);
+    given = parse_arguments(argc, argv);
+    return run(given);
+  } catch (const std::bad_alloc&) {
+    return report_failure("out of memory: use fewer rows or queries, or shorter codes", given.json);
   } catch (const std::exception& error) {
-    std::cerr << "faiss-aps: " << error.what() << '\n';
-    return kFailed;
+    return report_failure(error.what(), given.json);
   }
 }

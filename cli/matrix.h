@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -33,5 +34,12 @@ struct Matrix {
 
 using Vectors = Matrix<float>;
 using Labels = Matrix<int64_t>;
+
+/// How many rows to handle at a time: 16 MB of floats is enough to hide the cost of each call, and
+/// is small beside any input whose size matters.
+inline size_t rows_per_block(size_t columns) {
+  constexpr size_t kNumbers = size_t{1} << 22;
+  return std::max<size_t>(1, kNumbers / std::max<size_t>(columns, 1));
+}
 
 }  // namespace faiss_aps::cli

@@ -1,121 +1,117 @@
 #include "cli/vector_file.h"
 
 #include <absl/strings/ascii.h>
-#include <hwy/base.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <map>
+#include <span>
 #include <type_traits>
+#include <utility>
 
-#include "cli/file_layout.h"
+#include "cli/reject.h"
 
 namespace faiss_aps::cli {
 namespace {
 
-template <class T>
-using Convert = void (*)(const char* from, size_t count, T* to, size_t stride);
+std::string extension_of(const std::filesystem::path& path) {
+  return absl::AsciiStrToLower(path.extension().string());
+}
 
-template <class Stored, class T>
-void convert(const char* from, size_t count, T* to, size_t stride) {
-  for (size_t i = 0; i < count; ++i) {
-    Stored value;
-    std::memcpy(&value, from + i * sizeof(value), sizeof(value));
-    to[i * stride] = hwy::ConvertScalarTo<T>(value);
+bool is_hdf5(const std::filesystem::path& path) {
+  return extension_of(path) == ".hdf5" || extension_of(path) == ".h5";
+}
+
+template <class Work>
+void naming_file(const std::string& name, Work work) {
+  try {
+    work();
+  } catch (const std::runtime_error& error) {
+    reject("cannot read \"%s\": %s", name, error.what());
   }
 }
 
-template <class T>
-Convert<T> converter(const Layout& layout) {
-  if (std::is_integral_v<T> && layout.kind == 'f')
-    reject("it holds floats, where ids are expected");
-  const std::map<std::pair<char, size_t>, Convert<T>> known{
-      {{'f', 2}, convert<hwy::float16_t>}, {{'f', 4}, convert<float>},
-      {{'f', 8}, convert<double>},         {{'i', 1}, convert<int8_t>},
-      {{'i', 2}, convert<int16_t>},        {{'i', 4}, convert<int32_t>},
-      {{'i', 8}, convert<int64_t>},        {{'u', 1}, convert<uint8_t>},
-      {{'u', 2}, convert<uint16_t>},       {{'u', 4}, convert<uint32_t>},
-      {{'u', 8}, convert<uint64_t>},       {{'b', 1}, convert<uint8_t>}};
-  const auto found = known.find({layout.kind, layout.width});
-  if (found == known.end()) reject("its type %c%d is not known", layout.kind, layout.width);
-  return found->second;
-}
-
-template <class T>
-Matrix<T> read_rows(std::istream& file, const Layout& layout, size_t rows) {
-  const Convert<T> store = converter<T>(layout);
-  Matrix<T> matrix(rows, layout.columns);
-  // A line is a row or, in Fortran order, a column.
-  const size_t lines = layout.by_column ? layout.columns : rows;
-  const size_t length = layout.by_column ? rows : layout.columns;
-  std::vector<char> line(layout.by_column ? layout.rows * layout.width : layout.row_bytes());
-  file.clear();
-  file.seekg(static_cast<std::streamoff>(layout.start));
-  for (size_t i = 0; i < lines; ++i) {
-    if (!file.read(line.data(), static_cast<std::streamsize>(line.size())))
-      reject("reading failed at row %d", i);
-    char* numbers = line.data();
-    if (layout.counted_rows) {
-      uint32_t count = 0;
-      std::memcpy(&count, numbers, sizeof(count));
-      if (count != layout.columns)
-        reject("its dimension changes from %d to %d at row %d", layout.columns, count, i);
-      numbers += sizeof(count);
-    }
-    for (size_t j = 0; layout.big_endian && j < length; ++j) {
-      std::reverse(numbers + j * layout.width, numbers + (j + 1) * layout.width);
-    }
-    store(numbers, length, layout.by_column ? matrix[0] + i : matrix[i],
-          layout.by_column ? layout.columns : 1);
-  }
-  return matrix;
-}
-
-template <class T>
-Matrix<T> read_file(const std::filesystem::path& path, std::optional<size_t> first_rows) {
+std::unique_ptr<Table> open_table(const std::string& name, Part part) {
+  const std::filesystem::path path = file_of(name);
   std::error_code error;
-  const uint64_t size = std::filesystem::file_size(path, error);
-  std::ifstream file(path, std::ios::binary);
-  if (error || !file)
-    reject("%s", (error ? error : std::error_code(errno, std::generic_category())).message());
-  const Layout layout = read_layout(file, size, absl::AsciiStrToLower(path.extension().string()));
-  const size_t wanted = std::min<size_t>(first_rows.value_or(layout.rows), layout.rows);
-  if (wanted == 0) reject("it holds no rows");
-  // A change of dimension also makes the size come out wrong, and is the better thing to report.
-  const bool cut = wanted > layout.whole_rows;
-  Matrix<T> matrix = read_rows<T>(
-      file, layout, cut && !layout.counted_rows ? 0 : std::min(wanted, layout.whole_rows));
-  if (cut) {
-    reject(
-        "it is cut: of its %d rows of %d numbers, only %d are whole. To use the first %d rows, "
-        "pass --rows %d",
-        layout.rows, layout.columns, layout.whole_rows, layout.whole_rows, layout.whole_rows);
-  }
-  if constexpr (std::is_floating_point_v<T>) {
-    const auto bad = std::ranges::find_if_not(matrix.values, [](T v) { return std::isfinite(v); });
-    if (bad != matrix.values.end()) {
-      reject("row %d holds %g, which is not a finite float",
-             (bad - matrix.values.begin()) / matrix.columns, *bad);
-    }
-  }
-  return matrix;
+  if (!std::filesystem::is_regular_file(path, error))
+    reject("%s", error ? error.message() : "it is a folder, a pipe or a device, and not a file");
+  if (!is_hdf5(path)) return open_plain_table(path, extension_of(path), part);
+  return open_hdf5_table(path, path == name ? "" : name.substr(path.native().size() + 1), part);
+}
+
+void check_finite(std::span<const float> values, size_t first_row, size_t columns) {
+  const auto is_bad = [](float value) { return !std::isfinite(value); };
+  // Counting has no early exit, so it is vectorised.
+  if (std::ranges::count_if(values, is_bad) == 0) return;
+  const size_t at = std::ranges::find_if(values, is_bad) - values.begin();
+  reject("row %d holds %g, which is not a finite float", first_row + at / columns, values[at]);
 }
 
 }  // namespace
 
-template <class T>
-Matrix<T> read_matrix(const std::string& path, std::optional<size_t> first_rows) {
-  try {
-    return read_file<T>(path, first_rows);
-  } catch (const std::runtime_error& error) {
-    reject("cannot read \"%s\": %s", path, error.what());
-  }
+std::filesystem::path file_of(const std::string& name) {
+  const std::string before = name.substr(0, name.rfind(':'));
+  return is_hdf5(before) && !is_hdf5(name) ? before : name;
 }
 
-template Vectors read_matrix(const std::string&, std::optional<size_t>);
-template Labels read_matrix(const std::string&, std::optional<size_t>);
+bool is_data_set(const std::string& name) { return is_hdf5(name); }
+
+VectorFile::VectorFile(std::string name, Part part, std::optional<size_t> first_rows)
+    : name_(std::move(name)) {
+  naming_file(name_, [&] {
+    table_ = open_table(name_, part);
+    if (!table_) return;
+    rows_ = std::min<size_t>(first_rows.value_or(table_->rows), table_->rows);
+    if (rows_ == 0) reject("it holds no rows");
+    if (part == Part::ids && columns() != 1)
+      reject("it has %d columns, where one id to a row is expected", columns());
+    const size_t whole = table_->whole_rows;
+    if (rows_ <= whole) return;
+    table_->explain_cut();
+    const char* option = part == Part::base ? "--rows" : "--max-queries";
+    reject("it is cut: of its %d rows of %d numbers, only %d are whole%s", table_->rows, columns(),
+           whole,
+           whole == 0 || part == Part::ids
+               ? ""
+               : absl::StrFormat(". To use the first %d rows, pass %s %d", whole, option, whole));
+  });
+}
+
+std::optional<std::string> VectorFile::metric() const {
+  if (table_->metric.empty()) return std::nullopt;
+  const std::map<std::string, std::string> known{{"euclidean", "l2"},   {"l2", "l2"},
+                                                 {"angular", "cosine"}, {"cosine", "cosine"},
+                                                 {"dot", "ip"},         {"ip", "ip"}};
+  const auto found = known.find(absl::AsciiStrToLower(table_->metric));
+  if (found == known.end()) {
+    reject("\"%s\" is for the distance \"%s\", and only euclidean, angular and dot are searched",
+           name_, table_->metric);
+  }
+  return found->second;
+}
+
+template <class T>
+Matrix<T> VectorFile::read(size_t first, size_t count) const {
+  Matrix<T> matrix;
+  naming_file(name_, [&] {
+    if (std::is_integral_v<T> && !table_->integers)
+      reject("it holds floats, where ids are expected");
+    count = std::min(count, rows_ - first);
+    if (count > matrix.values.max_size() / columns()) reject("it claims %d rows", count);
+    matrix = Matrix<T>(count, columns());
+    const size_t step = rows_per_block(columns());
+    for (size_t done = 0; done < count; done += step) {
+      const size_t rows = std::min(step, count - done);
+      table_->read(first + done, rows, matrix[done]);
+      if constexpr (std::is_floating_point_v<T>)
+        check_finite({matrix[done], rows * columns()}, first + done, columns());
+    }
+  });
+  return matrix;
+}
+
+template Vectors VectorFile::read(size_t, size_t) const;
+template Labels VectorFile::read(size_t, size_t) const;
 
 }  // namespace faiss_aps::cli

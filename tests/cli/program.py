@@ -51,3 +51,19 @@ def recall(found, truth):
 
 BASE = mixture(10_000, 1)
 QUERIES = mixture(500, 2)
+TRUTH = exact(BASE, QUERIES)
+
+
+def stock(path, factory, nprobe=1, train=BASE, base=BASE, metric=faiss.METRIC_L2, ids=None):
+    """Has plain FAISS write an index."""
+    index = faiss.index_factory(base.shape[1], factory, metric)
+    index.train(train)
+    index.add(base) if ids is None else index.add_with_ids(base, ids)
+    if "IVF" in factory or "IMI" in factory:
+        faiss.ParameterSpace().set_index_parameter(index, "nprobe", nprobe)
+    faiss.write_index(index, path)
+    return index
+
+
+def found(index, *options, queries="queries.npy"):
+    return np.array(report("search", index, queries, *options)["ids"])
