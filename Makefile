@@ -5,8 +5,10 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 ENV := $(CURDIR)/.deps/env
 BUILD = cmake --build build -j $(JOBS)
 CONFIGURE = -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/c++" \
-  -DFAISS_APS_TESTS=ON $(CMAKE_FLAGS)
+  -DCMAKE_C_COMPILER="$(ENV)/bin/cc" -DFAISS_APS_TESTS=ON $(CMAKE_FLAGS)
+SYSTEM_PYTHON := $(shell command -v python3)
 PYTHON := .deps/benchmarks/bin/python
+WHEEL_PYTHON := .deps/wheel/bin/python
 export PATH := $(ENV)/bin:$(PATH)
 
 define create_environment
@@ -17,7 +19,7 @@ define create_environment
 	touch $@
 endef
 
-.PHONY: all demo test install sanitize lint datasets benchmarks clean
+.PHONY: all demo test install wheel sanitize lint datasets benchmarks clean
 
 all: build/build.ninja
 	$(BUILD) --target faiss_aps_products
@@ -26,12 +28,21 @@ demo: build/build.ninja
 	$(BUILD) --target faiss-aps
 	build/bin/faiss-aps eval demo
 
-test: build/build.ninja
+test: wheel
 	$(BUILD)
 	ctest --test-dir build --output-on-failure -j $(JOBS)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
+
+# The main build has the library, and the module for Python 3.12 and later. pip adds that for 3.11.
+wheel: build/build.ninja .deps/wheel/ready
+	$(BUILD) --target _core
+	rm -f build/wheel/*.whl dist/faiss_aps-*.whl
+	CXX="$(ENV)/bin/c++" CMAKE_PREFIX_PATH="$(ENV)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(WHEEL_PYTHON) -m pip wheel . --no-deps --no-build-isolation --wheel-dir build/wheel \
+	  -C build-dir=build/wheel/cmake -C cmake.define.FAISS_APS_LIBRARY="$(CURDIR)/build/lib/libfaiss_aps.so"
+	$(WHEEL_PYTHON) python/bundle.py build/wheel/*.whl build/python/faiss_aps/_core.abi3.so "$(ENV)" dist
 
 sanitize: .deps/env/ready
 	cmake -S . -B build-tsan $(CONFIGURE) -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1" -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG"
@@ -44,7 +55,7 @@ lint: build/build.ninja .deps/lint/ready
 datasets: .deps/benchmarks/ready
 	$(PYTHON) benchmarks/datasets.py
 
-benchmarks: build/build.ninja datasets
+benchmarks: wheel datasets
 	$(BUILD) --target runner kernels
 	build/bin/kernels
 	$(PYTHON) benchmarks/promise.py
@@ -52,17 +63,24 @@ benchmarks: build/build.ninja datasets
 	$(PYTHON) benchmarks/live.py
 	$(PYTHON) benchmarks/pq.py
 	$(PYTHON) benchmarks/streaming.py
+	$(PYTHON) -m pip install --force-reinstall --no-deps dist/faiss_aps-*.whl
+	$(PYTHON) benchmarks/bindings.py
+	$(PYTHON) benchmarks/cluster.py benchmarks/sharding.py
 
 clean:
-	rm -rf build build-tsan
+	rm -rf build build-tsan dist
 
 build/build.ninja: .deps/env/ready
-	cmake --fresh -S . -B build $(CONFIGURE) -DFAISS_APS_BENCHMARKS=ON -DFAISS_APS_BUNDLE=ON
+	cmake --fresh -S . -B build $(CONFIGURE) -DFAISS_APS_BENCHMARKS=ON -DFAISS_APS_BUNDLE=ON \
+	  -DFAISS_APS_PYTHON=ON -DPython_EXECUTABLE="$(ENV)/bin/python" -DFAISS_APS_WHEEL_PYTHONS="$(SYSTEM_PYTHON);$(ENV)/bin/python"
 
 .deps/env/ready: environment.yml
 	$(create_environment)
 
 .deps/lint/ready: .ci/lint-environment.yml
+	$(create_environment)
+
+.deps/wheel/ready: python/environment.yml
 	$(create_environment)
 
 .deps/benchmarks/ready: benchmarks/environment.yml

@@ -13,4 +13,5 @@ dependencies:
       - numpy
       - onnxruntime
       - opencv-python-headless
+      - ray
       - tokenizers==0.23.*

@@ -1,0 +1,128 @@
+// Searching and reconstructing.
+#include <faiss/impl/AuxIndexStructures.h>
+#include <faiss_aps/faiss_aps.h>
+#include <nanobind/stl/optional.h>
+
+#include "python/src/arrays.h"
+#include "python/src/bindings.h"
+#include "python/src/call.h"
+#include "python/src/layers.h"
+#include "python/src/reports.h"
+
+namespace faiss_aps::python {
+namespace {
+
+using Settings = SearchParametersAPS;
+
+void make_settings(Settings* place, faiss::IDSelector* selector, size_t nprobe, size_t max_codes,
+                   std::optional<float> target, std::optional<float> confidence,
+                   std::optional<bool> adaptive) {
+  auto* settings = new (place) Settings;
+  settings->sel = selector;
+  settings->nprobe = nprobe;
+  settings->max_codes = max_codes;
+  settings->recall_target = target;
+  settings->confidence = confidence;
+  settings->adaptive = adaptive;
+}
+
+// Python has made, or checked, the arrays that receive the answers.
+void search(Handle& handle, const Vectors& x, const Array<float, 2>& distances,
+            const Array<idx_t, 2>& labels, const Settings* settings,
+            const std::optional<Array<float, 3>>& vectors) {
+  const idx_t n = rows_of(x, handle.d);
+  const auto k = static_cast<idx_t>(labels.shape(1));
+  if (n == 0) return;
+  handle.read([&](faiss::Index& root) {
+    Unlocked::allow_stock_interrupts();
+    const Call call(root, settings);
+    if (vectors) {
+      call.index().search_and_reconstruct(n, x.data(), k, distances.data(), labels.data(),
+                                          vectors->data(), call.parameters());
+    } else {
+      call.index().search(n, x.data(), k, distances.data(), labels.data(), call.parameters());
+    }
+    call.translate({labels.data(), labels.size()});
+  });
+}
+
+nb::list search_with_statistics(Handle& handle, const Vectors& x, const Array<float, 2>& distances,
+                                const Array<idx_t, 2>& labels, const Settings* given) {
+  std::vector<QueryStats> stats(x.shape(0));
+  Settings settings = given != nullptr ? *given : Settings();
+  settings.stats = stats.data();
+  search(handle, x, distances, labels, &settings, std::nullopt);
+  nb::list out;
+  for (const QueryStats& one : stats) out.append(to_python(one));
+  return out;
+}
+
+nb::tuple range_search(Handle& handle, const Vectors& x, float radius, const Settings* settings) {
+  const idx_t n = rows_of(x, handle.d);
+  faiss::RangeSearchResult found(n);
+  handle.read([&](faiss::Index& root) {
+    Unlocked::allow_stock_interrupts();
+    const Call call(root, settings);
+    if (n > 0) call.index().range_search(n, x.data(), radius, &found, call.parameters());
+    call.translate({found.labels, found.lims[n]});
+  });
+  const size_t count = found.lims[n];
+  return nb::make_tuple(to_numpy(std::vector(found.lims, found.lims + n + 1)),
+                        to_numpy(std::vector(found.distances, found.distances + count)),
+                        to_numpy(std::vector(found.labels, found.labels + count)));
+}
+
+// Where ids are positions, FAISS does not check them.
+void check_position(faiss::Index& root, idx_t id) {
+  if (find_layer<faiss::IndexIDMap>(root) != nullptr) return;
+  if (find_layer<faiss::IndexIVF>(root) != nullptr &&
+      find_layer<faiss::IndexRefine>(root) == nullptr)
+    return;
+  if (id < 0 || id >= root.ntotal) {
+    throw faiss::FaissException(
+        absl::StrFormat("id %d is not in the index, which holds %d vectors", id, root.ntotal));
+  }
+}
+
+void reconstruct(Handle& handle, const Ids& ids, const Array<float, 2>& out) {
+  handle.read([&](faiss::Index& root) {
+    for (size_t row = 0; row < ids.size(); ++row) {
+      check_position(root, ids(row));
+      root.reconstruct(ids(row), &out(row, 0));
+    }
+  });
+}
+
+void reconstruct_n(Handle& handle, idx_t first, const Array<float, 2>& out) {
+  const idx_t n = rows_of(out, handle.d);
+  if (n == 0) return;
+  handle.read([&](faiss::Index& root) {
+    check_position(root, first);
+    check_position(root, first + n - 1);
+    root.reconstruct_n(first, n, out.data());
+  });
+}
+
+nb::object statistics_of(Handle& handle) {
+  Statistics out;
+  handle.read([&](faiss::Index& root) { out = statistics(&root); });
+  return to_python(out);
+}
+
+}  // namespace
+
+void bind_reading(nb::module_& module, HandleClass& handle) {
+  const auto exact = nb::arg().noconvert();  // A converted copy would swallow the answer.
+  const auto maybe = nb::arg().none();
+  nb::class_<Settings>(module, "Settings")
+      .def("__init__", make_settings, maybe, nb::arg(), nb::arg(), maybe, maybe, maybe,
+           nb::keep_alive<1, 2>());
+  handle.def("search", search, exact, exact, exact, maybe, nb::arg().noconvert().none())
+      .def("search_with_statistics", search_with_statistics, exact, exact, exact, maybe)
+      .def("range_search", range_search, exact, nb::arg(), maybe)
+      .def("reconstruct", reconstruct, exact, exact)
+      .def("reconstruct_n", reconstruct_n, nb::arg(), exact)
+      .def("statistics", statistics_of);
+}
+
+}  // namespace faiss_aps::python

@@ -1,0 +1,64 @@
+#include "python/src/reports.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+
+namespace faiss_aps::python {
+namespace {
+
+namespace nb = nanobind;
+
+// The fields go in the order of the dataclass.
+template <class... Fields>
+nb::object make(const char* type, const Fields&... fields) {
+  return nb::module_::import_("faiss_aps._reports").attr(type)(fields...);
+}
+
+nb::object to_python(const MaintenanceAction& a) {
+  constexpr std::array kKinds{"split", "merge", "refine", "compact"};
+  return make("MaintenanceAction", kKinds.at(static_cast<size_t>(a.kind)), a.list, a.size, a.ways,
+              a.access, a.alpha, a.delta, a.committed, a.reason);
+}
+
+nb::object to_python(const std::optional<Ceiling>& c) {
+  if (!c) return nb::none();
+  return make("Ceiling", c->k, c->recall, c->error, c->below_target, c->lost_to_codes,
+              c->lost_to_lists);
+}
+
+}  // namespace
+
+nb::object to_python(const QueryStats& stats) {
+  constexpr std::array kStatuses{"ok", "capped", "invalid_query"};
+  return make("QueryStats", kStatuses.at(static_cast<size_t>(stats.status)), stats.lists,
+              stats.vectors_read, stats.reranked, stats.estimated_recall, stats.d_eff,
+              stats.audited_recall);
+}
+
+nb::object to_python(const Statistics& stats) {
+  const AuditedRecall& a = stats.audited;
+  const ListHealth& h = stats.list_health;
+  const MemoryUse& b = stats.bytes;
+  return make("Statistics", stats.recall_target, stats.reference, stats.queries, stats.audits,
+              stats.capped, stats.invalid, stats.requested_recall, stats.estimated_recall,
+              make("AuditedRecall", a.queries, a.mean, a.low, a.high, a.p10, a.p50), stats.d_eff,
+              stats.lists_per_query, stats.vectors_per_query, stats.reranked_per_query,
+              stats.audit_work_share, to_python(stats.ceiling),
+              make("ListHealth", h.lists, h.empty, h.mean, h.p50, h.p99, h.max),
+              make("MemoryUse", b.lists, b.quantizers, b.direct_map, b.sketch, b.routing,
+                   b.calibration, b.originals, b.total()),
+              stats.simd);
+}
+
+nb::object to_python(const MaintenanceReport& report) {
+  nb::list actions;
+  for (const MaintenanceAction& action : report.actions) actions.append(to_python(action));
+  return make("MaintenanceReport", report.splits, report.merges, report.refinements,
+              report.compactions, report.discarded, report.vectors_moved, report.lists_before,
+              report.lists_after, report.queries_seen, report.predicted_gain, report.seconds,
+              report.finished, actions, report.summary);
+}
+
+}  // namespace faiss_aps::python
