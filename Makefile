@@ -56,13 +56,20 @@ datasets: .deps/benchmarks/ready
 	$(PYTHON) benchmarks/datasets.py
 
 benchmarks: wheel datasets
-	$(BUILD) --target runner kernels
+	$(BUILD) --target runner kernels c_overhead faiss-aps
 	build/bin/kernels
 	$(PYTHON) benchmarks/promise.py
 	$(PYTHON) benchmarks/speed.py
 	$(PYTHON) benchmarks/live.py
 	$(PYTHON) benchmarks/pq.py
 	$(PYTHON) benchmarks/streaming.py
+	$(PYTHON) benchmarks/peers.py
+	$(PYTHON) benchmarks/operations.py
+	build/bin/c_overhead .deps/data/sift
+	$(PYTHON) benchmarks/sql.py
+	$(PYTHON) benchmarks/sql.py --large
+	$(PYTHON) benchmarks/commands.py times sift --rows 1000000
+	$(PYTHON) benchmarks/commands.py causes fashion sift words
 	$(PYTHON) -m pip install --force-reinstall --no-deps dist/faiss_aps-*.whl
 	$(PYTHON) benchmarks/bindings.py
 	$(PYTHON) benchmarks/cluster.py benchmarks/sharding.py

@@ -59,7 +59,7 @@ std::unique_ptr<faiss::Index> clone_as_stock(const faiss::Index& index) {
 
 // FAISS's copies are shallow. This one owns nothing.
 template <class Wrapper>
-Wrapper* StockView::rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::* inner) {
+Wrapper* StockView::rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::*inner) {
   shells_.reserve(shells_.size() + 1);
   auto* shell = new Wrapper(wrapper);
   shell->own_fields = false;

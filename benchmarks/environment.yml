@@ -13,5 +13,9 @@ dependencies:
       - numpy
       - onnxruntime
       - opencv-python-headless
+      - rabitqlib
       - ray
+      - scalable-vs
+      - scann
+      - sqlite-vec
       - tokenizers==0.23.*

@@ -49,7 +49,9 @@ def one_shard(name: str) -> None:
     sizes, costs = [len(base) // 16, len(base) // 4, len(base)], []
     for n in sizes:
         before = heap_bytes()
-        index = faiss_aps.index_factory(base.shape[1], "Maintain,IVF,APS", faiss_metric(data.metric))
+        index = faiss_aps.index_factory(
+            base.shape[1], "Maintain,IVF,APS", faiss_metric(data.metric)
+        )
         adding = seconds(partial(fill, index, base[:n])) + index.maintain().seconds
         heap = heap_bytes() - before
         with tempfile.NamedTemporaryFile() as file:

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "api/through.h"
 #include "capi/call.h"
 #include "capi/filter.h"
 #include "capi/parameters.h"
@@ -14,7 +15,9 @@ namespace {
 static_assert(FAISS_APS_QUERY_CAPPED == static_cast<int>(QueryStatus::capped) &&
               FAISS_APS_QUERY_INVALID == static_cast<int>(QueryStatus::invalid_query));
 
-using Search = absl::FunctionRef<void(const faiss::Index&, const faiss::SearchParameters*)>;
+// At most one is set: our parameters, or some that the host made with FAISS's own C API.
+using Search = absl::FunctionRef<void(const faiss::Index&, const SearchParametersAPS* ours,
+                                      const faiss::SearchParameters* stock)>;
 
 FaissApsQueryStats for_host(const QueryStats& stats) {
   return {.lists = stats.lists,
@@ -26,7 +29,7 @@ FaissApsQueryStats for_host(const QueryStats& stats) {
           .status = static_cast<int32_t>(stats.status)};
 }
 
-// `parameters` is a copy, since FAISS's id map writes to those it is given.
+// `parameters` is a copy, since other threads may be using the host's.
 void search_with_ours(const faiss::Index& index, size_t n, Parameters parameters, Search search) {
   const std::span<FaissApsQueryStats> out = parameters.hosts_stats;
   std::vector<QueryStats> stats;
@@ -35,7 +38,8 @@ void search_with_ours(const faiss::Index& index, size_t n, Parameters parameters
     stats.resize(n);
     parameters.stats = stats.data();
   }
-  search(index, &parameters);
+  parameters.nprobe = parameters.named_nprobe;
+  search(index, &parameters, nullptr);
   std::ranges::transform(stats, out.begin(), for_host);
 }
 
@@ -48,7 +52,8 @@ int run(const FaissApsIndex* handle, int64_t n, const float* x, const FaissApsPa
     const auto* parameters = reinterpret_cast<const faiss::SearchParameters*>(given);
     with_filter(parameters != nullptr ? parameters->sel : nullptr, [&] {
       const auto* ours = dynamic_cast<const Parameters*>(parameters);
-      ours != nullptr ? search_with_ours(index, n, *ours, search) : search(index, parameters);
+      ours != nullptr ? search_with_ours(index, n, *ours, search)
+                      : search(index, nullptr, parameters);
     });
   });
 }
@@ -65,11 +70,12 @@ int faiss_aps_search(const FaissApsIndex* index, int64_t n, const float* x, int6
 int faiss_aps_search_with_params(const FaissApsIndex* index, int64_t n, const float* x, int64_t k,
                                  const FaissApsParameters* parameters, float* distances,
                                  int64_t* labels, FaissApsCall* call) {
-  return run(index, n, x, parameters, call, [&](const faiss::Index& source, const auto* params) {
+  return run(index, n, x, parameters, call, [&](auto& source, auto* ours, auto* stock) {
     if (k < 1) fail("k is %d, and must be at least 1", k);
     check_rows(n, distances, k, "distances");
     check_rows(n, labels, k, "labels");
-    if (n > 0) source.search(n, x, k, distances, labels, params);
+    stock != nullptr&& n > 0 ? source.search(n, x, k, distances, labels, stock)
+                             : through::search(source, n, x, k, distances, labels, nullptr, ours);
   });
 }
 
@@ -89,12 +95,13 @@ int faiss_aps_range_search(const FaissApsIndex* index, int64_t n, const float* x
 int faiss_aps_range_search_with_params(const FaissApsIndex* index, int64_t n, const float* x,
                                        float radius, const FaissApsParameters* parameters,
                                        FaissApsRangeResult* result, FaissApsCall* call) {
-  return run(index, n, x, parameters, call, [&](const faiss::Index& source, const auto* params) {
+  return run(index, n, x, parameters, call, [&](auto& source, auto* ours, auto* stock) {
     auto* out = reinterpret_cast<faiss::RangeSearchResult*>(required(result, "result"));
     if (out->nq != static_cast<size_t>(n))
       fail("the result has room for %d queries, not %d", out->nq, n);
     if (out->labels != nullptr) fail("the result is filled already: make one for each search");
-    if (n > 0) source.range_search(n, x, radius, out, params);
+    stock != nullptr&& n > 0 ? source.range_search(n, x, radius, out, stock)
+                             : through::range_search(source, n, x, radius, *out, ours);
   });
 }
 
@@ -118,7 +125,7 @@ int faiss_aps_reconstruct(const FaissApsIndex* index, int64_t id, float* vector,
                           FaissApsCall* call) {
   return guarded(call, [&] {
     const probe::ThreadLimit limit(1);
-    unwrap(index).reconstruct(id, required(vector, "vector"));
+    through::reconstruct(unwrap(index), id, required(vector, "vector"));
   });
 }
 

@@ -1,11 +1,9 @@
 // The calls that change what an index holds.
-#include <faiss/IndexPreTransform.h>
-
+#include "api/through.h"
 #include "capi/call.h"
 #include "capi/filter.h"
 #include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/engine.h"
 
 namespace faiss_aps::capi {
 namespace {
@@ -18,25 +16,6 @@ int with_rows(FaissApsIndex* handle, int64_t n, const float* x, FaissApsCall* ca
     const probe::ThreadLimit limit(max_threads(index));
     work(index);
   });
-}
-
-void upsert(faiss::Index& index, idx_t n, const float* x, const idx_t* ids) {
-  if (auto* maintained = dynamic_cast<IndexMaintained*>(&index)) {
-    maintained->upsert(n, x, ids);
-  } else if (auto* ours = dynamic_cast<Adaptive*>(&index)) {
-    ours->ivf().set_direct_map_type(faiss::DirectMap::Hashtable);
-    ours->engine().update(n, ids, x, false);
-  } else if (auto* outer = dynamic_cast<faiss::IndexPreTransform*>(&index)) {
-    const float* transformed = outer->apply_chain(n, x);
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): FAISS's new[]
-    const std::unique_ptr<const float[]> owned(transformed != x ? transformed : nullptr);
-    upsert(*outer->index, n, transformed, ids);
-    outer->ntotal = outer->index->ntotal;
-  } else {
-    fail(
-        "cannot upsert: that needs an index with \"APS\" or \"Maintain\" in its factory string, "
-        "and no id map or refinement. Remove the ids, then add them");
-  }
 }
 
 }  // namespace
@@ -63,7 +42,7 @@ int faiss_aps_upsert(FaissApsIndex* index, int64_t n, const float* x, const int6
                      FaissApsCall* call) {
   return with_rows(index, n, x, call, [&](faiss::Index& target) {
     check_rows(n, ids, 1, "ids");
-    capi::upsert(target, n, x, ids);
+    through::upsert(target, n, x, ids);
   });
 }
 
@@ -77,7 +56,7 @@ int faiss_aps_remove_ids(FaissApsIndex* index, const FaissApsFilter* filter, siz
   return with_rows(index, 0, nullptr, call, [&](faiss::Index& target) {
     const auto* selector = reinterpret_cast<const faiss::IDSelector*>(required(filter, "filter"));
     with_filter(selector, [&] {
-      const size_t count = target.remove_ids(*selector);
+      const size_t count = through::remove(target, *selector);
       if (removed != nullptr) *removed = count;
     });
   });

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t kFirstK = 10;  // the usual LIMIT
 constexpr int64_t kGrowth = 4;   // all earlier searches together are a third of the last
+constexpr int64_t kLast = std::numeric_limits<int64_t>::max();
 
 // Smaller is nearer under every metric.
 double distance_from(float score, Metric metric) {
@@ -40,8 +41,10 @@ void Nearest::make_filter() {
     std::erase_if(*rowids.listed, [&](int64_t id) { return !rowids.spans(id); });
     if (rowids.listed->empty()) k_ = 0;
     call_(faiss_aps_filter_ids, &made, rowids.listed->size(), rowids.listed->data());
+  } else if (rowids.is_bounded() && (rowids.most < kLast || !table_.store.contains(kLast))) {
+    call_(faiss_aps_filter_range, &made, rowids.least, std::min(rowids.most, kLast - 1) + 1);
   } else if (rowids.is_bounded()) {
-    // A filter by range could not take in the largest rowid.
+    // A filter by range, which is quicker, cannot take in the last rowid.
     const auto spans = [](void* context, int64_t id) {
       return static_cast<int>(static_cast<const Rowids*>(context)->spans(id));
     };

@@ -62,12 +62,12 @@ class Index(Attributes):
         self._handle.add_with_ids(as_vectors(x), as_new_ids(ids))
 
     def upsert(self, x: ArrayLike, ids: ArrayLike) -> None:
-        """Add each id, or replace its vector. For a maintained index."""
-        self._handle.replace(as_vectors(x), as_new_ids(ids), False)
+        """Add each id, or replace its vector. It gives the index a direct map."""
+        self._handle.upsert(as_vectors(x), as_new_ids(ids))
 
     def update_vectors(self, keys: ArrayLike, x: ArrayLike) -> None:
         """Replace the vectors of ids that are present. Needs a direct map, or maintenance."""
-        self._handle.replace(as_vectors(x), as_new_ids(keys), True)
+        self._handle.update(as_vectors(x), as_new_ids(keys))
 
     def remove_ids(self, x: Filter) -> int:
         """Remove what ids, a range, a mask or a selector names, and return how many that was."""

@@ -1,8 +1,5 @@
 #include "python/src/layers.h"
 
-#include <faiss/IndexIDMap.h>
-#include <faiss/IndexPreTransform.h>
-#include <faiss/IndexRefine.h>
 #include <nanobind/nanobind.h>
 
 namespace faiss_aps::python {
@@ -16,18 +13,6 @@ Layer& required(faiss::Index& index, const char* otherwise) {
 }
 
 }  // namespace
-
-faiss::Index* inside(faiss::Index& index) {
-  if (auto* ids = dynamic_cast<faiss::IndexIDMap*>(&index)) return ids->index;
-  if (auto* transform = dynamic_cast<faiss::IndexPreTransform*>(&index)) return transform->index;
-  if (auto* refine = dynamic_cast<faiss::IndexRefine*>(&index)) return refine->base_index;
-  if (auto* maintained = dynamic_cast<IndexMaintained*>(&index)) return maintained->index;
-  return nullptr;
-}
-
-bool takes_target(faiss::Index& index) {
-  return find_layer<IndexMaintained>(index) != nullptr || find_layer<Adaptive>(index) != nullptr;
-}
 
 faiss::IndexIVF& ivf_in(faiss::Index& index) {
   return required<faiss::IndexIVF>(index, "this needs an IVF index, and this index is not one");

@@ -3,10 +3,9 @@
 #include <faiss_aps/faiss_aps.h>
 #include <nanobind/stl/optional.h>
 
+#include "api/through.h"
 #include "python/src/arrays.h"
 #include "python/src/bindings.h"
-#include "python/src/call.h"
-#include "python/src/layers.h"
 #include "python/src/reports.h"
 
 namespace faiss_aps::python {
@@ -32,17 +31,10 @@ void search(Handle& handle, const Vectors& x, const Array<float, 2>& distances,
             const std::optional<Array<float, 3>>& vectors) {
   const idx_t n = rows_of(x, handle.d);
   const auto k = static_cast<idx_t>(labels.shape(1));
-  if (n == 0) return;
   handle.read([&](faiss::Index& root) {
     Unlocked::allow_stock_interrupts();
-    const Call call(root, settings);
-    if (vectors) {
-      call.index().search_and_reconstruct(n, x.data(), k, distances.data(), labels.data(),
-                                          vectors->data(), call.parameters());
-    } else {
-      call.index().search(n, x.data(), k, distances.data(), labels.data(), call.parameters());
-    }
-    call.translate({labels.data(), labels.size()});
+    through::search(root, n, x.data(), k, distances.data(), labels.data(),
+                    vectors ? vectors->data() : nullptr, settings);
   });
 }
 
@@ -62,9 +54,7 @@ nb::tuple range_search(Handle& handle, const Vectors& x, float radius, const Set
   faiss::RangeSearchResult found(n);
   handle.read([&](faiss::Index& root) {
     Unlocked::allow_stock_interrupts();
-    const Call call(root, settings);
-    if (n > 0) call.index().range_search(n, x.data(), radius, &found, call.parameters());
-    call.translate({found.labels, found.lims[n]});
+    through::range_search(root, n, x.data(), radius, found, settings);
   });
   const size_t count = found.lims[n];
   return nb::make_tuple(to_numpy(std::vector(found.lims, found.lims + n + 1)),
@@ -72,35 +62,16 @@ nb::tuple range_search(Handle& handle, const Vectors& x, float radius, const Set
                         to_numpy(std::vector(found.labels, found.labels + count)));
 }
 
-// Where ids are positions, FAISS does not check them.
-void check_position(faiss::Index& root, idx_t id) {
-  if (find_layer<faiss::IndexIDMap>(root) != nullptr) return;
-  if (find_layer<faiss::IndexIVF>(root) != nullptr &&
-      find_layer<faiss::IndexRefine>(root) == nullptr)
-    return;
-  if (id < 0 || id >= root.ntotal) {
-    throw faiss::FaissException(
-        absl::StrFormat("id %d is not in the index, which holds %d vectors", id, root.ntotal));
-  }
-}
-
 void reconstruct(Handle& handle, const Ids& ids, const Array<float, 2>& out) {
   handle.read([&](faiss::Index& root) {
-    for (size_t row = 0; row < ids.size(); ++row) {
-      check_position(root, ids(row));
-      root.reconstruct(ids(row), &out(row, 0));
-    }
+    for (size_t row = 0; row < ids.size(); ++row)
+      through::reconstruct(root, ids(row), &out(row, 0));
   });
 }
 
 void reconstruct_n(Handle& handle, idx_t first, const Array<float, 2>& out) {
   const idx_t n = rows_of(out, handle.d);
-  if (n == 0) return;
-  handle.read([&](faiss::Index& root) {
-    check_position(root, first);
-    check_position(root, first + n - 1);
-    root.reconstruct_n(first, n, out.data());
-  });
+  handle.read([&](faiss::Index& root) { through::reconstruct_n(root, first, n, out.data()); });
 }
 
 nb::object statistics_of(Handle& handle) {

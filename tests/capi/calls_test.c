@@ -115,16 +115,20 @@ static void upserts_and_removes(const char* description) {
   faiss_aps_free(index);
 }
 
-static void searches_a_range(void) {
+static void searches_a_range(const char* description) {
   const float radius = 0.3F;
-  FaissApsIndex* index = filled("IVF64,APS1");
+  FaissApsIndex* index = filled(description);
+  FaissApsParameters* exact = NULL;
   FaissApsRangeResult* result = NULL;
   const size_t* lims = NULL;
   const float* distances = NULL;
   const int64_t* labels = NULL;
   size_t inside = 0;
   OK(faiss_aps_range_result_new(&result, 2, &call));
-  OK(faiss_aps_range_search(index, 2, (const float*)queries, radius, result, &call));
+  OK(faiss_aps_parameters_new(&exact, &call));
+  OK(faiss_aps_parameters_set_recall_target(exact, 1, &call));
+  OK(faiss_aps_range_search_with_params(index, 2, (const float*)queries, radius, exact, result,
+                                        &call));
   OK(faiss_aps_range_result_get(result, &lims, &distances, &labels, &call));
   for (int i = 0; i < ROWS; ++i) inside += distance(queries[1], base[i]) < radius;
   CHECK(inside > 0 && lims[2] - lims[1] == inside);
@@ -132,6 +136,18 @@ static void searches_a_range(void) {
     CHECK(fabsf(distance(queries[1], base[labels[i] - FIRST_ID]) - distances[i]) < 1e-5);
   REFUSED(faiss_aps_range_search(index, 2, (const float*)queries, radius, result, &call), "filled");
   faiss_aps_range_result_free(result);
+  faiss_aps_parameters_free(exact);
+  faiss_aps_free(index);
+}
+
+static void searches_a_stock_index_with_parameters(void) {
+  FaissApsIndex* index = filled("IVF64,Flat");
+  FaissApsParameters* parameters = NULL;
+  OK(faiss_aps_parameters_new(&parameters, &call));
+  CHECK(recall(index, parameters, NULL) == recall(index, NULL, NULL));
+  OK(faiss_aps_parameters_set_limits(parameters, 64, 0, &call));
+  CHECK(recall(index, parameters, NULL) > 0.999);
+  faiss_aps_parameters_free(parameters);
   faiss_aps_free(index);
 }
 
@@ -172,7 +188,9 @@ int main(void) {
   upserts_and_removes("Maintain,IVF,APS");
   upserts_and_removes("IVF64,APS");
   upserts_and_removes("RR16,Maintain,IVF32,APS");
-  searches_a_range();
+  searches_a_range("IVF64,APS0.1");
+  searches_a_range("IDMap,IVF64,APS0.1");
+  searches_a_stock_index_with_parameters();
   maintains_within_a_budget();
   upgrades_and_reranks_with_the_hosts_vectors();
   return 0;

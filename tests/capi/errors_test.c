@@ -116,6 +116,27 @@ static void survives_failing_originals(void) {
   faiss_aps_free(index);
 }
 
+/* FAISS would read out of bounds, mix up the ids, or ignore the target. */
+static void guards_stock_indexes(void) {
+  FaissApsIndex* index = NULL;
+  FaissApsParameters* parameters = NULL;
+  FaissApsFilter* filter = NULL;
+  OK(faiss_aps_index_factory(&index, D, "Flat", FAISS_APS_METRIC_L2, &call));
+  REFUSED(faiss_aps_reconstruct(index, FIRST_ID, distances, &call), "not in the index");
+  faiss_aps_free(index);
+
+  index = filled("IDMap,IVF16,Flat");
+  OK(faiss_aps_filter_ids(&filter, 1, ids, &call));
+  REFUSED(faiss_aps_remove_ids(index, filter, NULL, &call), "upgrade");
+  OK(faiss_aps_parameters_new(&parameters, &call));
+  OK(faiss_aps_parameters_set_recall_target(parameters, 0.9F, &call));
+  REFUSED(faiss_aps_search_with_params(index, 1, base[0], K, parameters, distances, labels, &call),
+          "takes no recall target");
+  faiss_aps_parameters_free(parameters);
+  faiss_aps_filter_free(filter);
+  faiss_aps_free(index);
+}
+
 static void cancels(FaissApsIndex* index) {
   int polls = 1;
   FaissApsCall brief = {counts_down, &polls, ""};
@@ -135,6 +156,7 @@ int main(void) {
   CHECK(faiss_aps_ntotal(index) == ROWS && recall(index, NULL, NULL) >= 0.93);
   faiss_aps_free(index);
   survives_failing_originals();
+  guards_stock_indexes();
   for (int threads = 1; threads <= 2; ++threads) {
     OK(faiss_aps_set_default_max_threads(threads, &call));
     survives_a_failing_filter("IVF64,APS");

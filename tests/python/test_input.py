@@ -111,7 +111,7 @@ def test_extreme_ids_come_back_whole(index, queries):
         (lambda i, x: i.search(x, 1, D=np.empty((2, 1))), ValueError, "D must be .* float32"),
         (lambda i, x: i.search(x, 3, I=np.empty((2, 2), "i8")), ValueError, r"shape \(2, 3\)"),
         (lambda i, x: i.reconstruct(1.0), TypeError, "key must be an integer"),
-        (lambda i, x: i.upsert(x, [1, 2]), ValueError, "Maintain"),
+        (lambda i, x: faiss_aps.IndexFlat(D).upsert(x, [1, 2]), RuntimeError, "Maintain"),
         (lambda i, x: i.maintain(), RuntimeError, "not maintained"),
         (lambda i, x: i.merge_from(i), ValueError, "itself"),
         (lambda i, x: i.keep_originals("fp8"), ValueError, "fp32, fp16, sq8"),

@@ -96,7 +96,7 @@ def test_a_stock_index_refuses_a_target(base):
     for description in "Flat", "IVF4,Flat":
         index = faiss_aps.index_factory(D, description)
         index.train(base[:500])
-        with pytest.raises(ValueError, match="takes no recall target"):
+        with pytest.raises(RuntimeError, match="takes no recall target"):
             index.search(base[:1], 1, recall_target=0.9)
         with pytest.raises(RuntimeError, match="takes no recall target"):
             index.recall_target = 0.9

@@ -5,10 +5,12 @@ import faiss_aps
 from support import D, floor, mixture, nearest, recall
 
 
-@pytest.mark.parametrize("description", ["Maintain,IVF,APS", "Maintain,L2norm,IVF,APS"])
-def test_random_writes_agree_with_a_dictionary(description):
+@pytest.mark.parametrize("description", ["Maintain,IVF,APS", "Maintain,L2norm,IVF,APS", "IVF8,APS"])
+def test_random_writes_agree_with_a_dictionary(description, base):
     rng = np.random.default_rng(4)
     index, model = faiss_aps.index_factory(D, description), {}
+    if not index.is_trained:
+        index.train(base[:1000])
     for step in range(30):
         ids = rng.integers(3000, size=rng.integers(300))
         if step % 3 < 2:
@@ -61,7 +63,7 @@ def test_removal_that_would_abort_faiss_is_refused_until_upgraded(base):
     index = faiss_aps.index_factory(D, "IDMap,IVF4,Flat")
     index.train(base[:500])
     index.add_with_ids(base[:500], 1000 + np.arange(500))
-    with pytest.raises(ValueError, match="upgrade"):
+    with pytest.raises(RuntimeError, match="upgrade"):
         index.remove_ids([1000])
     faiss_aps.upgrade(index)
     assert [index.remove_ids([id]) for id in (1000, 1001)] == [1, 1]

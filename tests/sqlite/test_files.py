@@ -181,7 +181,7 @@ def test_an_interrupt_stops_a_build():
 
 @pytest.mark.parametrize("table", ["flat", "coded"])
 def test_the_database_of_schema_1_opens(tmp_path, table):
-    """schema_1.sql made the file. It must never be made again."""
+    """schema_1.sql made the file. Once version 1 is released, it must never be made again."""
     (tmp_path / "db").write_bytes(gzip.decompress((HERE / "schema_1.db.gz").read_bytes()))
     db = connect(tmp_path / "db")
     ids, blobs = zip(*db.execute(f"select rowid, embedding from {table}"), strict=True)

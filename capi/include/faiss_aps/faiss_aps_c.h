@@ -180,7 +180,8 @@ int faiss_aps_filter_callback(FaissApsFilter** out, FaissApsFilterCallback callb
 void faiss_aps_filter_free(FaissApsFilter* filter);
 
 /* ---- Parameters of a search. What is unset is the index's. Setting needs them to itself.
- * Searches on any threads may share them, unless they have statistics to fill in. ---- */
+ * Searches on any threads may share them, unless they have statistics to fill in. A stock index
+ * takes the limits and the filter, and refuses the rest. ---- */
 
 enum {
   FAISS_APS_QUERY_OK = 0,
