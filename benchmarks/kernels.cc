@@ -54,6 +54,15 @@ void route_among_1024(benchmark::State& state) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(router.distances(x[1024], scratch));
 }
 
+void assign_256_among_1024(benchmark::State& state) {
+  const cli::Vectors x = sample(state, 1024 + 256);
+  const scan::Router router(x[0], 1024, x.columns);
+  scan::Router::Scratch scratch;
+  std::vector<int64_t> nearest(256);
+  std::vector<float> distances(256);
+  while (state.KeepRunning()) router.assign(256, x[1024], nearest.data(), distances.data(), scratch);
+}
+
 // The argument is the number of keys.
 void select_32(benchmark::State& state) {
   const cli::Vectors keys = sample(state, 1);
@@ -70,6 +79,7 @@ BENCHMARK(rotate)->Arg(128)->Arg(784);
 BENCHMARK(tabulate)->Arg(128)->Arg(784);
 BENCHMARK(scan_1024_sketches)->Arg(128)->Arg(384)->Arg(784);
 BENCHMARK(route_among_1024)->Arg(128)->Arg(784);
+BENCHMARK(assign_256_among_1024)->Arg(128)->Arg(784);
 BENCHMARK(select_32)->Arg(1024)->Arg(16384);
 // NOLINTEND(bugprone-throwing-static-initialization)
 

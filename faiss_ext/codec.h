@@ -33,8 +33,8 @@ class ListReader {
 
   virtual void set_query(const float* query) = 0;
 
-  /// Starts to load what shortlist() will read first.
-  virtual void prefetch_list(const ListView& view) const = 0;
+  /// Names the list that comes after the next shortlist(), so that it can start to load.
+  virtual void prefetch_list(const ListView& view) = 0;
 
   /// Appends the vectors whose estimated key, less `epsilon` standard errors, is below `bound`.
   virtual void shortlist(const ListView& view, float epsilon, float bound,

@@ -117,6 +117,7 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
     size_t lists = 0;
     size_t vectors = 0;
     searchers_->lend([&](Searcher& searcher) {
+      searcher.expect({x + first * ivf_.d, x + end * ivf_.d});
       for (size_t row = first; row < end; ++row) {
         sink(row, searcher.search(*steering_, x + row * ivf_.d, request, all_stats != nullptr));
         Account account = searcher.account();

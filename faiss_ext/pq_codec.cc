@@ -111,7 +111,7 @@ class PqCodec final : public Codec {
       }
     }
 
-    void prefetch_list(const ListView& view) const override {
+    void prefetch_list(const ListView& view) override {
       scan::prefetch(view.codes, kListHead);
       if (!by_direction_) scan::prefetch(codec_.terms_[view.list].data(), kListHead / 4);
     }

@@ -20,7 +20,7 @@ class RerankingReader final : public ListReader {
     codes_->set_query(query);
   }
 
-  void prefetch_list(const ListView& view) const override { codes_->prefetch_list(view); }
+  void prefetch_list(const ListView& view) override { codes_->prefetch_list(view); }
 
   // A code's error e moves a key by about 2 <u, e>, u being the query's way to the vector for L2
   // and the query itself for inner product. e grows with the lists' radius.

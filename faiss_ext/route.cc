@@ -1,7 +1,9 @@
 #include "faiss_ext/route.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
+#include <memory>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
@@ -67,9 +69,27 @@ void Route::ask_quantizer(const faiss::Index& quantizer, size_t count) {
   }
 }
 
+std::span<const float> Route::all_distances() {
+  const Centroids& centroids = store_.centroids();
+  const size_t d = centroids.d();
+  const auto holds_query = [this](std::span<const float> rows) {
+    return !std::less()(query_, rows.data()) && std::less()(query_, rows.data() + rows.size());
+  };
+  if (!holds_query(expected_)) return centroids.router().distances(point_, scratch_);
+  if (!holds_query(estimated_)) {
+    const size_t n = std::min<size_t>(errors_.size(), (std::to_address(expected_.end()) - query_) / d);
+    estimated_ = {query_, n * d};
+    directions_.resize(centroids.by_direction() ? n * d : 0);
+    for (size_t at = 0; at < directions_.size(); at += d) normalise(query_ + at, d, &directions_[at]);
+    centroids.router().estimate(n, directions_.empty() ? query_ : directions_.data(), scratch_, errors_.data());
+  }
+  const size_t i = (query_ - estimated_.data()) / d;
+  return centroids.router().refine(i, point_, errors_[i], scratch_);
+}
+
 void Route::ask_router(size_t count) {
   if (distances_.empty()) {
-    distances_ = store_.centroids().router().distances(point_, scratch_);
+    distances_ = all_distances();
     keys_.resize(distances_.size());
     store_.shapes().routing_keys(distances_, keys_.data());
     for (const size_t list : from_quantizer_) keys_[list] = probe::kInfinity;

@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <array>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -18,6 +19,13 @@ class Route {
  public:
   explicit Route(const ListStore& store) : store_(store) {}
 
+  /// Names the queries of the next calls to begin(), so that several can share a pass over the
+  /// centroids. Must be called with none before their memory or the index changes.
+  void expect(std::span<const float> queries) {
+    expected_ = queries;
+    estimated_ = {};
+  }
+
   /// `longest` is the length of the longest stored vector, for inner product.
   void begin(const float* query, float longest, bool with_gaps);
 
@@ -30,6 +38,7 @@ class Route {
 
  private:
   void ask_quantizer(const faiss::Index& quantizer, size_t count);
+  std::span<const float> all_distances();
   void ask_router(size_t count);
   void append(size_t list, float distance2);
 
@@ -43,6 +52,10 @@ class Route {
   std::vector<Cell> cells_;
   absl::flat_hash_set<size_t> from_quantizer_;
   scan::Router::Scratch scratch_;
+  std::span<const float> expected_;
+  std::span<const float> estimated_;  // those of them that the scratch holds
+  std::vector<float> directions_;
+  std::array<float, scan::Router::kBatch> errors_{};
   std::span<const float> distances_;  // empty until the router is asked
   std::vector<float> keys_;
   scan::Selection selection_;

@@ -128,6 +128,7 @@ void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
   }
   if (!searcher) searcher = std::make_unique<Searcher>(store_, originals_);
   work(*searcher);
+  searcher->expect({});
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(searcher));
 }

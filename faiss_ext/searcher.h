@@ -62,6 +62,9 @@ class Searcher {
                               bool detailed);
   const Account& account() const { return account_; }
 
+  /// See Route::expect. SearcherPool::lend ends it.
+  void expect(std::span<const float> queries) { scanner_.route().expect(queries); }
+
   /// For `reach`, see probe::SurveyRule.
   probe::Survey survey(const Steering& steering, const float* query, probe::Wanted depth,
                        float reach, ListScanner::Options options);

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "faiss_ext/scan/distance.h"
@@ -94,21 +95,25 @@ class SketchCodec final : public Codec {
 
     void set_query(const float* query) override {
       query_ = query;
+      next_ = nullptr;  // The lists may have changed since.
       codec_.rotate(query, rotated_.data());
     }
 
-    void prefetch_list(const ListView& view) const override {
-      scan::prefetch(centroid(view.list), std::min(kListHead, sizeof(float) * rotated_.size()));
-      scan::prefetch(codec_.sketches_[view.list].data(), kListHead);
+    void prefetch_list(const ListView& view) override {
+      scan::prefetch(centroid(view.list), sizeof(float) * rotated_.size());
+      next_ = &codec_.sketches_[view.list];
     }
 
     void shortlist(const ListView& view, float epsilon, float bound,
                    scan::Shortlist& out) override {
+      const scan::Sketch& sketch = codec_.sketches_[view.list];
+      if (&sketch != led_) sketch.prefetch_lead();
+      led_ = std::exchange(next_, nullptr);
       const float* c = centroid(view.list);
       const float weight = by_direction_ ? scan::dot(rotated_.data(), c, rotated_.size()) : 1;
       const float u2 = tables_.set(rotated_.data(), c, weight);
       const auto form = by_direction_ ? scan::KeyForm{0, -weight, 1} : scan::KeyForm{u2, 1, 2};
-      tables_.scan(codec_.sketches_[view.list], view.size, form, epsilon, bound, out);
+      tables_.scan(sketch, view.size, form, epsilon, bound, out, led_);
     }
 
     void prefetch(const ListView& view, size_t offset) const override {
@@ -126,6 +131,8 @@ class SketchCodec final : public Codec {
     size_t d_;
     bool by_direction_;
     const float* query_ = nullptr;
+    const scan::Sketch* next_ = nullptr;
+    const scan::Sketch* led_ = nullptr;  // which the last scan has begun to load
     scan::Aligned<float> rotated_;
     scan::SketchQuery tables_;
     std::vector<float> buffer_;

@@ -21,7 +21,7 @@ using Floats = hn::CappedTag<float, 16>;
 using Bytes = hn::CappedTag<uint8_t, 64>;
 using Words = hn::Repartition<uint16_t, Bytes>;
 
-constexpr size_t kBlock = 64;  // codes summed at a time
+constexpr size_t kBlock = kWord;  // codes summed at a time
 
 // Fills `exact` with each part's products, less that part's least. Returns their sum and the widest
 // range.
@@ -194,7 +194,7 @@ void scan_codes(const Codebook& book, const uint8_t* tables, const uint8_t* code
   const hn::Rebind<uint16_t, Floats> dsum;
   const size_t code_size = hwy::DivCeil(book.parts * book.bits, 8);
   const size_t block_bytes = kBlock * code_size;
-  Appender<Floats> appender(out, bound);
+  Appender<Floats> appender(bound);
   for (size_t first = 0; first < count; first += kBlock, codes += block_bytes) {
     const size_t left = count - first;
     const uint8_t* block = codes;
@@ -211,8 +211,9 @@ void scan_codes(const Codebook& book, const uint8_t* tables, const uint8_t* code
       const auto sum = hn::ConvertTo(df, hn::PromoteTo(di, hn::Load(dsum, &sums[i])));
       auto lower = hn::MulAdd(sum, hn::Set(df, step), hn::Set(df, base));
       if (terms != nullptr) lower = hn::Add(lower, hn::LoadN(df, terms + first + i, left - i));
-      appender.offer(lower, hn::Set(df, error), first + i, left - i);
+      appender.put(i, lower);
     }
+    appender.flush(first, std::min(left, kBlock), [error](size_t /*i*/) { return error; }, out);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "faiss_ext/scan/distance.h"
 
+#include <array>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "faiss_ext/scan/distance.cc"
 #include <hwy/foreach_target.h>
@@ -19,17 +21,21 @@ template <bool kDifference>
 HWY_INLINE float sum_terms(const float* a, const float* b, size_t d) {
   const hn::ScalableTag<float> df;
   const size_t lanes = hn::Lanes(df);
-  auto even = hn::Zero(df);
-  auto odd = hn::Zero(df);
+  std::array<hn::Vec<decltype(df)>, 4> sums;  // enough to hide the latency of a multiply-add
+  sums.fill(hn::Zero(df));
   size_t i = 0;
-  for (; i + 2 * lanes <= d; i += 2 * lanes) {
-    even = add_term<kDifference>(hn::LoadU(df, a + i), hn::LoadU(df, b + i), even);
-    odd = add_term<kDifference>(hn::LoadU(df, a + i + lanes), hn::LoadU(df, b + i + lanes), odd);
+  while (i + sums.size() * lanes <= d) {
+    HWY_UNROLL(4)
+    for (auto& sum : sums) {
+      sum = add_term<kDifference>(hn::LoadU(df, a + i), hn::LoadU(df, b + i), sum);
+      i += lanes;
+    }
   }
-  for (; i < d; i += lanes) {
-    even = add_term<kDifference>(hn::LoadN(df, a + i, d - i), hn::LoadN(df, b + i, d - i), even);
-  }
-  return hn::ReduceSum(df, hn::Add(even, odd));
+  for (; i + lanes <= d; i += lanes)
+    sums[0] = add_term<kDifference>(hn::LoadU(df, a + i), hn::LoadU(df, b + i), sums[0]);
+  if (i < d)
+    sums[1] = add_term<kDifference>(hn::LoadN(df, a + i, d - i), hn::LoadN(df, b + i, d - i), sums[1]);
+  return hn::ReduceSum(df, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
 float squared_distance(const float* a, const float* b, size_t d) {

@@ -16,32 +16,54 @@ namespace faiss_aps::scan::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, 16>;
 
-// The orthonormal Hadamard transform of n floats, n a power of two.
-HWY_INLINE void hadamard(float* x, size_t n) {
+// The Hadamard transform of one register. Shuffles within 128 bits are the quick ones.
+HWY_INLINE hn::Vec<Floats> within_register(hn::Vec<Floats> v) {
   const Floats df;
   const hn::RebindToSigned<Floats> di;
-  constexpr int kLanes = hn::MaxLanes(df);
-  const auto lane = hn::Iota(di, 0);
-  const auto scale = hn::Set(df, 1 / std::sqrt(static_cast<float>(n)));
-  for (size_t i = 0; i < n; i += kLanes) {
-    auto v = hn::LoadU(df, x + i);
-    HWY_UNROLL(4)
-    for (int h = 1; h < kLanes; h *= 2) {
-      const auto partner = hn::IndicesFromVec(df, hn::Xor(lane, hn::Set(di, h)));
-      const auto upper = hn::RebindMask(df, hn::TestBit(lane, hn::Set(di, h)));
-      const auto sign = hn::IfThenElse(upper, hn::Set(df, -1), hn::Set(df, 1));
-      v = hn::MulAdd(v, sign, hn::TableLookupLanes(v, partner));
-    }
-    hn::StoreU(hn::Mul(v, scale), df, x + i);
+  const auto sign = [&](int h) HWY_ATTR {
+    const auto upper = hn::RebindMask(df, hn::TestBit(hn::Iota(di, 0), hn::Set(di, h)));
+    return hn::IfThenElse(upper, hn::Set(df, -1), hn::Set(df, 1));
+  };
+  v = hn::MulAdd(v, sign(1), hn::Shuffle2301(v));
+  v = hn::MulAdd(v, sign(2), hn::Shuffle1032(v));
+  if constexpr (hn::MaxLanes(df) > 4) v = hn::MulAdd(v, sign(4), hn::SwapAdjacentBlocks(v));
+  if constexpr (hn::MaxLanes(df) > 8) v = hn::MulAdd(v, sign(8), hn::ConcatLowerUpper(df, v, v));
+  return v;
+}
+
+// Stores the Hadamard transform across four registers, `apart` floats from each other.
+HWY_INLINE void store_across(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> c,
+                             hn::Vec<Floats> d, float* x, size_t apart) {
+  const Floats df;
+  hn::StoreU(hn::Add(hn::Add(a, b), hn::Add(c, d)), df, x);
+  hn::StoreU(hn::Add(hn::Sub(a, b), hn::Sub(c, d)), df, x + apart);
+  hn::StoreU(hn::Sub(hn::Add(a, b), hn::Add(c, d)), df, x + 2 * apart);
+  hn::StoreU(hn::Sub(hn::Sub(a, b), hn::Sub(c, d)), df, x + 3 * apart);
+}
+
+// Multiplies n >= 64 floats by `factors`, and takes their Hadamard transform. n is a power of two.
+HWY_INLINE void hadamard(float* x, const float* factors, size_t n) {
+  const Floats df;
+  constexpr size_t kLanes = hn::MaxLanes(df);
+  for (size_t i = 0; i < n; i += 4 * kLanes) {
+    const auto load = [&](size_t j) HWY_ATTR {
+      return within_register(hn::Mul(hn::LoadU(df, x + i + j), hn::LoadU(df, factors + i + j)));
+    };
+    store_across(load(0), load(kLanes), load(2 * kLanes), load(3 * kLanes), x + i, kLanes);
   }
-  for (size_t h = kLanes; h < n; h *= 2) {
-    for (size_t pair = 0; pair < n / 2; pair += kLanes) {
-      float* low = x + pair + (pair & ~(h - 1));
-      const auto a = hn::LoadU(df, low);
-      const auto b = hn::LoadU(df, low + h);
-      hn::StoreU(hn::Add(a, b), df, low);
-      hn::StoreU(hn::Sub(a, b), df, low + h);
+  size_t h = 4 * kLanes;
+  for (; 4 * h <= n; h *= 4) {
+    for (size_t i = 0; i < n / 4; i += kLanes) {
+      float* at = x + i + 3 * (i & ~(h - 1));
+      store_across(hn::LoadU(df, at), hn::LoadU(df, at + h), hn::LoadU(df, at + 2 * h),
+                   hn::LoadU(df, at + 3 * h), at, h);
     }
+  }
+  for (size_t i = 0; h < n && i < h; i += kLanes) {
+    const auto a = hn::LoadU(df, x + i);
+    const auto b = hn::LoadU(df, x + h + i);
+    hn::StoreU(hn::Add(a, b), df, x + i);
+    hn::StoreU(hn::Sub(a, b), df, x + h + i);
   }
 }
 
@@ -51,16 +73,21 @@ HWY_INLINE void mix_halves(float* x, size_t half) {
   const auto scale = hn::Set(df, std::numbers::sqrt2_v<float> / 2);
   for (size_t i = 0; i < half; i += hn::Lanes(df)) {
     const auto a = hn::LoadU(df, x + i);
-    const auto b = hn::LoadU(df, x + half + i);
-    hn::StoreU(hn::Mul(hn::Add(a, b), scale), df, x + i);
-    hn::StoreU(hn::Mul(hn::Sub(a, b), scale), df, x + half + i);
+    const auto b = hn::Mul(hn::LoadU(df, x + half + i), scale);
+    hn::StoreU(hn::MulAdd(a, scale, b), df, x + i);
+    hn::StoreU(hn::MulSub(a, scale, b), df, x + half + i);
   }
 }
 
 void rotate(const float* x, const float* origin, float weight, size_t d, size_t width,
-            const std::vector<float>& signs, float* out) {
+            const Aligned<float>& factors, float* out) {
   const Floats df;
-  for (size_t i = 0; i < width; i += hn::Lanes(df)) {
+  size_t i = 0;
+  for (; i + hn::Lanes(df) <= d; i += hn::Lanes(df)) {
+    hn::StoreU(hn::NegMulAdd(hn::Set(df, weight), hn::LoadU(df, origin + i), hn::LoadU(df, x + i)),
+               df, out + i);
+  }
+  for (; i < width; i += hn::Lanes(df)) {
     const size_t at = std::min(i, d);
     const auto shift = hn::LoadN(df, origin + at, d - at);
     hn::StoreU(hn::NegMulAdd(hn::Set(df, weight), shift, hn::LoadN(df, x + at, d - at)), df,
@@ -68,12 +95,8 @@ void rotate(const float* x, const float* origin, float weight, size_t d, size_t 
   }
   // The transform needs a power of two, so it takes the first and the last such window in turn.
   const size_t window = std::bit_floor(width);
-  for (size_t round = 0; round * width < signs.size(); ++round) {
-    for (size_t i = 0; i < width; i += hn::Lanes(df)) {
-      const auto sign = hn::LoadU(df, &signs[round * width + i]);
-      hn::StoreU(hn::Mul(hn::LoadU(df, out + i), sign), df, out + i);
-    }
-    hadamard(out + (round % 2) * (width - window), window);
+  for (size_t round = 0; round * window < factors.size(); ++round) {
+    hadamard(out + (round % 2) * (width - window), &factors[round * window], window);
     if (window != width) mix_halves(out, width / 2);
   }
 }
@@ -87,14 +110,16 @@ namespace faiss_aps::scan {
 HWY_EXPORT(rotate);
 
 Rotation::Rotation(size_t d) : d_(d), width_(std::max<size_t>(64, hwy::RoundUpTo(d, 16))) {
-  constexpr size_t kRounds = 4;
+  const size_t window = std::bit_floor(width_);
+  const size_t rounds = window == width_ ? 3 : 4;
+  const float scale = 1 / std::sqrt(static_cast<float>(window));
   std::mt19937 random;  // The standard fixes its output, so a reloaded index gets the same sketch.
-  signs_.resize(kRounds * width_);
-  for (float& sign : signs_) sign = random() % 2 == 0 ? 1.0F : -1.0F;
+  factors_.resize(rounds * window);
+  for (float& factor : factors_) factor = random() % 2 == 0 ? scale : -scale;
 }
 
 void Rotation::apply(const float* x, const float* origin, float weight, float* out) const {
-  HWY_DYNAMIC_DISPATCH(rotate)(x, origin, weight, d_, width_, signs_, out);
+  HWY_DYNAMIC_DISPATCH(rotate)(x, origin, weight, d_, width_, factors_, out);
 }
 
 }  // namespace faiss_aps::scan

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
+
+#include "faiss_ext/scan/aligned.h"
 
 namespace faiss_aps::scan {
 
-/// Four rounds of sign flips and a Hadamard transform: O(d log d), the same on every CPU.
+/// Three or four rounds of sign flips and a Hadamard transform: O(d log d), the same on every CPU.
 class Rotation {
  public:
   explicit Rotation(size_t d);
@@ -20,7 +21,7 @@ class Rotation {
  private:
   size_t d_;
   size_t width_;
-  std::vector<float> signs_;  // width_ for each round
+  Aligned<float> factors_;  // random signs, with the scale of each transform
 };
 
 }  // namespace faiss_aps::scan

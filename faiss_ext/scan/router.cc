@@ -14,16 +14,30 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "faiss_ext/scan/shortlist-inl.h"
+
 #ifndef FAISS_APS_ROUTER_TYPES
 #define FAISS_APS_ROUTER_TYPES
 namespace faiss_aps::scan {
 
-// Centroids get 7 bits, stored from 1 to 127, so that two products fit a signed 16-bit sum.
-constexpr int kCentroidLevels = 63;
+// Without a dot-product instruction, products are summed in 16 bits, for this many coordinates at a
+// time: the first two of each four in one sum, and the other two in another.
+constexpr size_t kChunk = 64;
+
+// The most that one level may be, and the most length that those of one 16-bit sum may have before
+// rounding adds up to 3. The product of the lengths, 128 * 255, bounds the sum.
+struct Range {
+  float level;
+  float length;
+};
+// Centroids get 7 bits, stored from 1 to 127, so that two products fit 16 bits as they are stored.
+constexpr Range kCentroidRange{63, 125};
 constexpr int kCentroidZero = 64;
-constexpr int kQueryLevels = 127;
+constexpr Range kQueryRange{127, 252};
 
 struct Quantised {
+  int8_t* levels;  // padded to whole chunks
+  int16_t* starts;  // what each 16-bit sum must start from, to undo kCentroidZero
   float step = 0;
   float squared_norm = 0;
   int32_t level_sum = 0;
@@ -38,67 +52,107 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, 16>;
 using Sums = hn::RebindToSigned<Floats>;
 
-// Rounds x - mean to whole steps, at most `most` of them. Both outputs are padded to 16.
-Quantised quantise(const float* x, const float* mean, size_t d, int most, float* centred,
-                   int8_t* levels) {
+// Rounds x - mean to whole steps. `mean` and `centred` are padded to whole chunks.
+void quantise(const float* x, const float* mean, size_t d, Range range, float* centred, Quantised& out) {
   const Floats df;
+  const Sums di;
   const hn::Rebind<int8_t, Floats> d8;
-  auto largest = hn::Set(df, kQueryLevels * std::numeric_limits<float>::min());
-  auto squares = hn::Zero(df);
-  for (size_t i = 0; i < d; i += hn::Lanes(df)) {
-    const auto v = hn::Sub(hn::LoadN(df, x + i, d - i), hn::LoadN(df, mean + i, d - i));
-    hn::StoreU(v, df, centred + i);
-    largest = hn::Max(largest, hn::Abs(v));
-    squares = hn::MulAdd(v, v, squares);
+  const auto second = hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2));
+  auto largest = hn::Set(df, range.level * std::numeric_limits<float>::min());
+  float longest2 = 0;
+  out.squared_norm = 0;
+  for (size_t chunk = 0; chunk < d; chunk += kChunk) {
+    auto squares = hn::Zero(df);
+    for (size_t i = chunk; i < chunk + kChunk; i += hn::Lanes(df)) {
+      const size_t at = std::min(i, d);
+      const auto given = i + hn::Lanes(df) <= d ? hn::LoadU(df, x + i) : hn::LoadN(df, x + at, d - at);
+      const auto v = hn::Sub(given, hn::LoadU(df, mean + i));
+      hn::StoreU(v, df, centred + i);
+      largest = hn::Max(largest, hn::Abs(v));
+      squares = hn::MulAdd(v, v, squares);
+    }
+    const float both = hn::ReduceSum(df, squares);
+    const float one = hn::ReduceSum(df, hn::IfThenElseZero(hn::RebindMask(df, second), squares));
+    longest2 = std::max({longest2, one, both - one});
+    out.squared_norm += both;
   }
-  const float step = hn::ReduceMax(df, largest) / static_cast<float>(most);
-  auto sum = hn::Zero(Sums());
-  for (size_t i = 0; i < d; i += hn::Lanes(df)) {
-    const auto level = hn::NearestInt(hn::Mul(hn::LoadU(df, centred + i), hn::Set(df, 1 / step)));
-    sum = hn::Add(sum, level);
-    hn::StoreU(hn::DemoteTo(d8, level), d8, levels + i);
+  out.step = std::max(hn::ReduceMax(df, largest) / range.level, std::sqrt(longest2) / range.length);
+  const auto per_step = hn::Set(df, 1 / out.step);
+  out.level_sum = 0;
+  for (size_t chunk = 0; chunk < d; chunk += kChunk) {
+    auto sum = hn::Zero(di);
+    for (size_t i = chunk; i < chunk + kChunk; i += hn::Lanes(df)) {
+      const auto level = hn::NearestInt(hn::Mul(hn::LoadU(df, centred + i), per_step));
+      sum = hn::Add(sum, level);
+      hn::StoreU(hn::DemoteTo(d8, level), d8, out.levels + i);
+    }
+    const int32_t both = hn::ReduceSum(di, sum);
+    const int32_t one = hn::ReduceSum(di, hn::IfThenElseZero(second, sum));
+    out.starts[2 * chunk / kChunk] = static_cast<int16_t>(-kCentroidZero * (both - one));
+    out.starts[2 * chunk / kChunk + 1] = static_cast<int16_t>(-kCentroidZero * one);
+    out.level_sum += both;
   }
-  return {step, hn::ReduceSum(df, squares), hn::ReduceSum(Sums(), sum)};
 }
 
-template <class U8, class I8>
-HWY_INLINE hn::Vec<Sums> add_quads(U8 centroids, I8 query, hn::Vec<Sums> sum) {
-#if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL
-  // Without a dot-product instruction, the 7-bit levels allow this shorter way.
-  const hn::Repartition<int16_t, Sums> d16;
-  const auto pairs = hn::SatWidenMulPairwiseAdd(d16, centroids, query);
-  return hn::Add(sum, hn::WidenMulPairwiseAdd(Sums(), pairs, hn::Set(d16, 1)));
-#else
-  return hn::SumOfMulQuadAccumulate(Sums(), centroids, query, sum);
-#endif
+constexpr bool kShortSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL;
+
+HWY_INLINE hn::Vec<Sums> broadcast(const void* four_bytes) {
+  int32_t word = 0;
+  std::memcpy(&word, four_bytes, sizeof(word));
+  return hn::Set(Sums(), word);
 }
 
-template <size_t kQueries>
-HWY_INLINE void multiply(const Router::Table& table, const int8_t* levels, size_t stride,
-                         const Quantised* queries, float* out) {
-  const Floats df;
+// Adds the products of quads [quad, end) to `sums`: kWide registers of centroids for each query.
+template <size_t kWide, size_t kSums>
+HWY_INLINE void add_products(const uint8_t* row, const Quantised* queries, size_t quad, size_t end,
+                             std::array<hn::Vec<Sums>, kSums>& sums) {
   const Sums di;
   const hn::Repartition<uint8_t, Sums> du8;
   const hn::Repartition<int8_t, Sums> di8;
+  const hn::Repartition<int16_t, Sums> d16;
+  for (row += 4 * Router::kTile * quad; quad < end; ++quad, row += 4 * Router::kTile) {
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kSums; ++i) {
+      const auto centroids = hn::Load(du8, row + i % kWide * hn::Lanes(du8));
+      const auto query = hn::BitCast(di8, broadcast(queries[i / kWide].levels + 4 * quad));
+      if constexpr (kShortSums) {
+        const auto pairs = hn::SatWidenMulPairwiseAdd(d16, centroids, query);
+        sums[i] = hn::BitCast(di, hn::Add(hn::BitCast(d16, sums[i]), pairs));
+      } else {
+        sums[i] = hn::SumOfMulQuadAccumulate(di, centroids, query, sums[i]);
+      }
+    }
+  }
+}
+
+template <size_t kQueries>
+HWY_INLINE void multiply(const Router::Table& table, const Quantised* queries, float* out) {
+  const Floats df;
+  const Sums di;
+  const hn::Repartition<int16_t, Sums> d16;
   constexpr size_t kLanes = hn::MaxLanes(di);
   // As many registers of centroids as leave room for all the sums.
-  constexpr size_t kWide = kQueries == 1 || HWY_REGISTERS >= 32 ? 4 : 2;
+  constexpr size_t kWide = std::min(Router::kTile / kLanes, HWY_REGISTERS / 2 / kQueries);
   for (size_t first = 0; first < table.padded; first += kWide * kLanes) {
     const size_t lane = first % Router::kTile;
     const uint8_t* row = &table.levels[4 * ((first - lane) * table.quads + lane)];
     std::array<hn::Vec<Sums>, kQueries * kWide> sums;
     HWY_UNROLL(16)
-    for (size_t i = 0; i < sums.size(); ++i) {
-      sums[i] = hn::Set(di, -kCentroidZero * queries[i / kWide].level_sum);
-    }
-    for (size_t quad = 0; quad < table.quads; ++quad, row += 4 * Router::kTile) {
-      HWY_UNROLL(16)
-      for (size_t i = 0; i < sums.size(); ++i) {
-        int32_t four = 0;
-        std::memcpy(&four, levels + i / kWide * stride + 4 * quad, sizeof(four));
-        sums[i] = add_quads(hn::Load(du8, row + i % kWide * 4 * kLanes),
-                            hn::BitCast(di8, hn::Set(di, four)), sums[i]);
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] = hn::Set(di, kShortSums ? 0 : -kCentroidZero * queries[i / kWide].level_sum);
+    if constexpr (kShortSums) {
+      for (size_t quad = 0; quad < table.quads; quad += kChunk / 4) {
+        decltype(sums) pairs;
+        HWY_UNROLL(16)
+        for (size_t i = 0; i < sums.size(); ++i)
+          pairs[i] = broadcast(queries[i / kWide].starts + 8 * quad / kChunk);
+        add_products<kWide>(row, queries, quad, std::min(table.quads, quad + kChunk / 4), pairs);
+        HWY_UNROLL(16)
+        for (size_t i = 0; i < sums.size(); ++i)
+          sums[i] = hn::Add(sums[i], hn::WidenMulPairwiseAdd(di, hn::BitCast(d16, pairs[i]), hn::Set(d16, 1)));
       }
+    } else {
+      add_products<kWide>(row, queries, 0, table.quads, sums);
     }
     HWY_UNROLL(16)
     for (size_t i = 0; i < sums.size(); ++i) {
@@ -113,12 +167,11 @@ HWY_INLINE void multiply(const Router::Table& table, const int8_t* levels, size_
   }
 }
 
-void estimate_all(const Router::Table& table, size_t n, const int8_t* levels, size_t stride,
-                  const Quantised* queries, float* out) {
+void estimate_all(const Router::Table& table, size_t n, const Quantised* queries, float* out) {
   if (n == 1) {
-    multiply<1>(table, levels, stride, queries, out);
+    multiply<1>(table, queries, out);
   } else {
-    multiply<Router::kBatch>(table, levels, stride, queries, out);
+    multiply<Router::kBatch>(table, queries, out);
   }
 }
 
@@ -126,17 +179,24 @@ void estimate_all(const Router::Table& table, size_t n, const int8_t* levels, si
 size_t find_close(const float* distances, size_t padded, float margin, float floor,
                   uint32_t* close) {
   const Floats df;
-  const hn::RebindToUnsigned<Floats> du;
-  auto least = hn::Inf(df);
-  for (size_t i = 0; i < padded; i += 2 * hn::Lanes(df)) {
-    least = hn::Min(
-        least, hn::Min(hn::LoadU(df, distances + i), hn::LoadU(df, distances + i + hn::Lanes(df))));
+  std::array<hn::Vec<Floats>, 4> least;
+  least.fill(hn::Inf(df));
+  for (size_t i = 0; i < padded;) {
+    HWY_UNROLL(4)
+    for (auto& own : least) {
+      own = hn::Min(own, hn::LoadU(df, distances + i));
+      i += hn::Lanes(df);
+    }
   }
-  const auto limit = hn::Set(df, std::max(hn::ReduceMin(df, least) + margin, floor));
+  const float nearest = hn::ReduceMin(df, hn::Min(hn::Min(least[0], least[1]), hn::Min(least[2], least[3])));
+  const auto limit = hn::Set(df, std::max(nearest + margin, floor));
   size_t n = 0;
-  for (size_t i = 0; i < padded; i += hn::Lanes(df)) {
-    const auto in = hn::RebindMask(du, hn::Le(hn::LoadU(df, distances + i), limit));
-    n += hn::CompressStore(hn::Iota(du, i), in, du, close + n);
+  for (size_t first = 0; first < padded; first += kWord) {
+    uint64_t found = 0;
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kWord; i += hn::Lanes(df))
+      found |= hn::BitsFromMask(df, hn::Le(hn::LoadU(df, distances + first + i), limit)) << i;
+    for_each_bit(found, [&](uint32_t i) { close[n++] = first + i; });
   }
   return n;
 }
@@ -171,12 +231,13 @@ HWY_EXPORT(find_below);
 constexpr float kDoubt = 5;
 
 Router::Router(const float* centroids, size_t count, size_t d)
-    : centroids_(centroids), count_(count), d_(d), mean_(d) {
+    : centroids_(centroids), count_(count), d_(d), mean_(d), padded_mean_(hwy::RoundUpTo(d, kChunk)) {
   std::vector<double> sum(d);
   for (size_t c = 0; c < count; ++c) {
     for (size_t j = 0; j < d; ++j) sum[j] += centroids[c * d + j];
   }
   for (size_t j = 0; j < d; ++j) mean_[j] = static_cast<float>(sum[j] / static_cast<double>(count));
+  std::ranges::copy(mean_, padded_mean_.begin());
 
   table_.quads = hwy::DivCeil(d, 4);
   resize(centroids, count);
@@ -191,15 +252,21 @@ void Router::resize(const float* centroids, size_t count) {
   table_.steps.resize(table_.padded);
   table_.squared_norms.resize(count);
   table_.squared_norms.resize(table_.padded, std::numeric_limits<float>::infinity());
-  centred_.resize(hwy::RoundUpTo(d_, 16));
-  levels_.resize(centred_.size());
+  make_room(own_scratch_);
+}
+
+void Router::make_room(Scratch& scratch) const {
+  scratch.centred.resize(padded_mean_.size());
+  scratch.levels.resize(kBatch * padded_mean_.size());
+  scratch.starts.resize(2 * scratch.levels.size() / kChunk);
 }
 
 void Router::update(size_t c) {
-  const Quantised centroid = HWY_DYNAMIC_DISPATCH(quantise)(
-      centroids_ + c * d_, mean_.data(), d_, kCentroidLevels, centred_.data(), levels_.data());
+  Quantised centroid{own_scratch_.levels.data(), own_scratch_.starts.data()};
+  HWY_DYNAMIC_DISPATCH(quantise)
+  (centroids_ + c * d_, padded_mean_.data(), d_, kCentroidRange, own_scratch_.centred.data(), centroid);
   uint8_t* column = &table_.levels[4 * (c / kTile * kTile * table_.quads + c % kTile)];
-  for (size_t j = 0; j < d_; ++j) column[j / 4 * 4 * kTile + j % 4] = levels_[j] + kCentroidZero;
+  for (size_t j = 0; j < d_; ++j) column[j / 4 * 4 * kTile + j % 4] = centroid.levels[j] + kCentroidZero;
   table_.steps[c] = centroid.step;
   table_.squared_norms[c] = centroid.squared_norm;
   largest_step_ = std::max(largest_step_, centroid.step);
@@ -207,16 +274,15 @@ void Router::update(size_t c) {
 }
 
 void Router::estimate(size_t n, const float* x, Scratch& scratch, float* errors) const {
-  const size_t stride = hwy::RoundUpTo(d_, 16);
-  scratch.centred.resize(stride);
-  scratch.levels.resize(kBatch * stride);
+  make_room(scratch);
   scratch.distances.resize((n == 1 ? 1 : kBatch) * table_.padded);
   scratch.close.resize(table_.padded + kTile);
   std::array<Quantised, kBatch> queries;
+  for (size_t i = 0, at = 0; i < kBatch; ++i, at += padded_mean_.size())
+    queries[i] = {&scratch.levels[at], &scratch.starts[2 * at / kChunk]};
   for (size_t i = 0; i < n; ++i) {
-    queries[i] =
-        HWY_DYNAMIC_DISPATCH(quantise)(x + i * d_, mean_.data(), d_, kQueryLevels,
-                                       scratch.centred.data(), &scratch.levels[i * stride]);
+    HWY_DYNAMIC_DISPATCH(quantise)
+    (x + i * d_, padded_mean_.data(), d_, kQueryRange, scratch.centred.data(), queries[i]);
     // Rounding has variance step^2 / 12 in each coordinate, and the distance holds the product
     // twice.
     errors[i] =
@@ -224,20 +290,23 @@ void Router::estimate(size_t n, const float* x, Scratch& scratch, float* errors)
         std::numbers::sqrt3_v<float>;
   }
   HWY_DYNAMIC_DISPATCH(estimate_all)
-  (table_, n, scratch.levels.data(), stride, queries.data(), scratch.distances.data());
+  (table_, n, queries.data(), scratch.distances.data());
 }
 
 std::span<float> Router::distances(const float* query, Scratch& scratch) const {
-  constexpr float kResolved = 30;  // standard errors: beyond it a distance is good to 3%
   float error = 0;
   estimate(1, query, scratch, &error);
-  const size_t n =
-      HWY_DYNAMIC_DISPATCH(find_close)(scratch.distances.data(), table_.padded, kDoubt * error,
+  return refine(0, query, error, scratch);
+}
+
+std::span<float> Router::refine(size_t i, const float* query, float error, Scratch& scratch) const {
+  constexpr float kResolved = 30;  // standard errors: beyond it a distance is good to 3%
+  const std::span own(&scratch.distances[i * table_.padded], count_);
+  const size_t n = HWY_DYNAMIC_DISPATCH(find_close)(own.data(), table_.padded, kDoubt * error,
                                        kResolved * error, scratch.close.data());
-  for (const uint32_t c : std::span(scratch.close).first(n)) {
-    scratch.distances[c] = squared_distance(query, centroids_ + c * d_, d_);
-  }
-  return std::span(scratch.distances).first(count_);
+  for (const uint32_t c : std::span(scratch.close).first(n))
+    own[c] = squared_distance(query, centroids_ + c * d_, d_);
+  return own;
 }
 
 void Router::assign(size_t n, const float* x, int64_t* nearest, float* distances,

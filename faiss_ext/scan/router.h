@@ -21,6 +21,7 @@ class Router {
   struct Scratch {
     std::vector<float> centred;
     std::vector<int8_t> levels;
+    std::vector<int16_t> starts;
     std::vector<float> distances;
     std::vector<uint32_t> close;
   };
@@ -44,6 +45,9 @@ class Router {
   /// error. Only this and below() work once the centroids' floats are gone.
   void estimate(size_t n, const float* x, Scratch& scratch, float* errors) const;
 
+  /// What distances() gives, for query i of that batch.
+  std::span<float> refine(size_t i, const float* query, float error, Scratch& scratch) const;
+
   /// The centroids c whose estimate for query i of that batch is below limits[c] + slack.
   std::span<const uint32_t> below(size_t i, std::span<const float> limits, float slack,
                                   Scratch& scratch) const;
@@ -60,15 +64,17 @@ class Router {
   };
 
  private:
+  void make_room(Scratch& scratch) const;
+
   const float* centroids_;
   size_t count_;
   size_t d_;
   std::vector<float> mean_;
+  std::vector<float> padded_mean_;
   Table table_;
   float largest_step_ = 0;
   float largest_norm_ = 0;
-  std::vector<float> centred_;  // for update()
-  std::vector<int8_t> levels_;
+  Scratch own_scratch_;  // for update()
 };
 
 }  // namespace faiss_aps::scan

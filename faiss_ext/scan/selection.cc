@@ -3,6 +3,7 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -12,45 +13,67 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "faiss_ext/scan/shortlist-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace faiss_aps::scan::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::ScalableTag<float>;
+using Floats = hn::CappedTag<float, 16>;
 
-// Loads keys from position i on; lanes past the end hold infinity.
-HWY_INLINE hn::Vec<Floats> load_keys(std::span<const float> keys, size_t i) {
-  const Floats df;
-  if (i + hn::Lanes(df) <= keys.size()) return hn::LoadU(df, &keys[i]);
-  return hn::LoadNOr(hn::Inf(df), df, &keys[i], keys.size() - i);
+// The word of keys that begins at `first`. The last is filled up with infinity, in `spare`.
+HWY_INLINE const float* word_at(std::span<const float> keys, size_t first, float* spare) {
+  if (first + kWord <= keys.size()) return &keys[first];
+  std::fill_n(spare, kWord, std::numeric_limits<float>::infinity());
+  std::copy(keys.begin() + static_cast<ptrdiff_t>(first), keys.end(), spare);
+  return spare;
 }
 
-HWY_INLINE hn::Mask<Floats> within(hn::Vec<Floats> v, float from, float to) {
-  return hn::And(hn::Ge(v, hn::Set(Floats(), from)), hn::Lt(v, hn::Set(Floats(), to)));
+// Deals the keys in [from, to) out to the buckets, in turn, and keeps the least of each.
+HWY_INLINE void fold(std::span<const float> keys, float from, float to, std::span<float> buckets) {
+  const Floats df;
+  std::array<float, kWord> spare;
+  std::ranges::fill(buckets, to);
+  for (size_t first = 0, at = 0; first < keys.size(); first += kWord, at += kWord) {
+    if (at == buckets.size()) at = 0;
+    const float* word = word_at(keys, first, spare.data());
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
+      const auto v = hn::LoadU(df, word + i);
+      const auto least = hn::LoadU(df, &buckets[at + i]);
+      hn::StoreU(hn::MaskedMinOr(least, hn::Ge(v, hn::Set(df, from)), v, least), df, &buckets[at + i]);
+    }
+  }
 }
 
-// Finds a limit such that [from, limit) holds `count` keys or a few more, by bisection: a pass
-// that only counts is far cheaper than one that moves keys.
-float narrow(std::span<const float> keys, size_t count, float from, float to) {
+// Finds a limit such that [from, limit) holds `count` keys or a few more. It bisects, since a pass
+// that only counts is far cheaper than one that moves keys; and it does so on buckets, four for each
+// key wanted, since few of those keys will share one.
+float narrow(std::span<const float> keys, size_t count, float from, float to, float* room) {
   const Floats df;
+  const hn::RebindToSigned<Floats> di;
+  const std::span buckets(room, hwy::RoundUpTo(std::min(4 * count, keys.size()), kWord));
+  fold(keys, from, to, buckets);
   auto least = hn::Inf(df);
   auto most = hn::Neg(least);
   size_t held = 0;
-  for (size_t i = 0; i < keys.size(); i += hn::Lanes(df)) {
-    const auto v = load_keys(keys, i);
-    const auto in = within(v, from, to);
-    least = hn::MaskedMinOr(least, in, least, v);
+  for (size_t i = 0; i < buckets.size(); i += hn::Lanes(df)) {
+    const auto v = hn::LoadU(df, &buckets[i]);
+    const auto in = hn::Lt(v, hn::Set(df, to));
+    least = hn::Min(least, v);
     most = hn::MaskedMaxOr(most, in, most, v);
     held += hn::CountTrue(df, in);
   }
   float low = hn::ReduceMin(df, least);
   float high = hn::ReduceMax(df, most);
   constexpr int kMostPasses = 24;  // Equal keys cannot be parted.
-  for (int pass = 0; pass < kMostPasses && held > count + count / 4 + 2 && low < high; ++pass) {
+  for (int pass = 0; pass < kMostPasses && held > count + count / 8 + 2 && low < high; ++pass) {
     const float middle = low / 2 + high / 2;
-    size_t below = 0;
-    for (size_t i = 0; i < keys.size(); i += hn::Lanes(df)) {
-      below += hn::CountTrue(df, within(load_keys(keys, i), from, middle));
+    auto counts = hn::Zero(di);
+    for (size_t i = 0; i < buckets.size(); i += hn::Lanes(df)) {
+      const auto in = hn::Lt(hn::LoadU(df, &buckets[i]), hn::Set(df, middle));
+      counts = hn::Sub(counts, hn::VecFromMask(di, hn::RebindMask(di, in)));
     }
+    const auto below = static_cast<size_t>(hn::ReduceSum(di, counts));
     if (below < count) {
       low = middle;
     } else {
@@ -61,15 +84,24 @@ float narrow(std::span<const float> keys, size_t count, float from, float to) {
   return to;
 }
 
-size_t collect(std::span<const float> keys, float from, float to, float* found, uint32_t* where) {
+// Writes each key in [from, to) above its position, as an integer that sorts as the float does.
+size_t collect(std::span<const float> keys, float from, float to, uint64_t* packed) {
   const Floats df;
-  const hn::RebindToUnsigned<Floats> du;
+  std::array<float, kWord> spare;
   size_t n = 0;
-  for (size_t i = 0; i < keys.size(); i += hn::Lanes(df)) {
-    const auto v = load_keys(keys, i);
-    const auto in = within(v, from, to);
-    hn::CompressStore(v, in, df, found + n);
-    n += hn::CompressStore(hn::Iota(du, i), hn::RebindMask(du, in), du, where + n);
+  for (size_t first = 0; first < keys.size(); first += kWord) {
+    const float* word = word_at(keys, first, spare.data());
+    uint64_t found = 0;
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
+      const auto v = hn::LoadU(df, word + i);
+      found |= hn::BitsFromMask(df, hn::And(hn::Ge(v, hn::Set(df, from)), hn::Lt(v, hn::Set(df, to)))) << i;
+    }
+    for_each_bit(found, [&](uint32_t i) {
+      const auto bits = std::bit_cast<int32_t>(word[i]);
+      const uint64_t sortable = static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
+      packed[n++] = sortable << 32 | (first + i);
+    });
   }
   return n;
 }
@@ -83,33 +115,22 @@ namespace faiss_aps::scan {
 HWY_EXPORT(narrow);
 HWY_EXPORT(collect);
 
-namespace {
-
-// An integer that sorts as the float does.
-uint64_t sortable(float key) {
-  const auto bits = std::bit_cast<uint32_t>(key);
-  return bits ^ (static_cast<uint32_t>(std::bit_cast<int32_t>(bits) >> 31) | 0x80000000U);
-}
-
-}  // namespace
-
 void Selection::reset(std::span<const float> keys) {
   keys_ = keys;
   done_below_ = -std::numeric_limits<float>::infinity();
-  const size_t room = keys.size() + HWY_MAX_BYTES;
-  if (found_.size() < room) {
-    found_.resize(room);
+  const size_t room = keys.size() + 64;
+  if (buckets_.size() < room) {
+    buckets_.resize(room);
     positions_.resize(room);
     packed_.resize(room);
   }
 }
 
 std::span<const uint32_t> Selection::next(size_t count, float limit) {
-  if (count < keys_.size()) limit = HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit);
+  if (count < keys_.size()) limit = HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
   const size_t n =
-      HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, found_.data(), positions_.data());
+      HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, packed_.data());
   done_below_ = std::max(done_below_, limit);
-  for (size_t i = 0; i < n; ++i) packed_[i] = sortable(found_[i]) << 32 | positions_[i];
   hwy::VQSort(packed_.data(), n, hwy::SortAscending());
   for (size_t i = 0; i < n; ++i) positions_[i] = static_cast<uint32_t>(packed_[i]);
   return {positions_.data(), n};

@@ -22,7 +22,7 @@ class Selection {
   std::span<const float> keys_;
   float done_below_ = 0;
   std::vector<uint32_t> positions_;
-  std::vector<float> found_;
+  std::vector<float> buckets_;
   std::vector<uint64_t> packed_;
 };
 

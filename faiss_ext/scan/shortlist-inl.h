@@ -1,4 +1,4 @@
-// How a kernel appends to a Shortlist. Compiled once for each SIMD target, hence the toggle.
+// How a kernel picks a few of many keys. Compiled once for each SIMD target, hence the toggle.
 #if defined(FAISS_APS_SHORTLIST_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef FAISS_APS_SHORTLIST_INL
 #undef FAISS_APS_SHORTLIST_INL
@@ -8,35 +8,51 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+#include <bit>
+
 #include "faiss_ext/scan/shortlist.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace faiss_aps::scan::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The shortlist must have room for all that is offered.
+/// Keys are tested this many at a time, into one word: a branch for each register mispredicts, and
+/// compressing is slow without AVX-512.
+inline constexpr size_t kWord = 64;
+
+/// Calls visit(i) for each bit i that is set.
+template <class Visit>
+HWY_INLINE void for_each_bit(uint64_t bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(static_cast<uint32_t>(std::countr_zero(bits)));
+}
+
+/// Takes the estimates of up to kWord vectors, and appends those that are below the bound.
 template <class Floats>
 class Appender {
  public:
-  HWY_INLINE Appender(Shortlist& out, float bound) : out_(out), bound_(bound) {}
+  HWY_INLINE explicit Appender(float bound) : bound_(bound) {}
 
-  /// Appends the lanes that are below the bound, of the first `count`. Lane 0 is at `offset`.
-  HWY_INLINE void offer(hn::Vec<Floats> lower, hn::Vec<Floats> error, size_t offset, size_t count) {
+  HWY_INLINE void put(size_t i, hn::Vec<Floats> lower) {
     const Floats df;
-    const hn::RebindToUnsigned<Floats> du;
-    auto keep = hn::Lt(lower, hn::Set(df, bound_));
-    if (HWY_LIKELY(hn::AllFalse(df, keep))) return;
-    keep = hn::And(keep, hn::FirstN(df, std::min(count, hn::Lanes(df))));
-    const size_t n = out_.size;
-    hn::CompressStore(lower, keep, df, &out_.lower[n]);
-    hn::CompressStore(error, keep, df, &out_.error[n]);
-    out_.size +=
-        hn::CompressStore(hn::Iota(du, offset), hn::RebindMask(du, keep), du, &out_.offset[n]);
+    hn::Store(lower, df, &lower_[i]);
+    below_ |= hn::BitsFromMask(df, hn::Lt(lower, hn::Set(df, bound_)));
+    below_ = std::rotr(below_, static_cast<int>(hn::Lanes(df)));
+  }
+
+  /// The first `count` have been put, in order, and begin at `offset`. `out` must have room.
+  template <class ErrorOf>
+  HWY_INLINE void flush(size_t offset, size_t count, ErrorOf error_of, Shortlist& out) {
+    const uint64_t in_order = below_ >> (kWord - hwy::RoundUpTo(count, hn::Lanes(Floats())));
+    below_ = 0;
+    for_each_bit(in_order & (~uint64_t{0} >> (kWord - count)),
+                 [&](uint32_t i) { out.push(lower_[i], error_of(i), offset + i); });
   }
 
  private:
-  Shortlist& out_;
+  HWY_ALIGN std::array<float, kWord> lower_;
   float bound_;
+  uint64_t below_ = 0;
 };
 
 }  // namespace faiss_aps::scan::HWY_NAMESPACE

@@ -7,16 +7,16 @@
 
 namespace faiss_aps::scan {
 
-/// Parallel arrays, so that a kernel can append whole registers.
+/// Parallel arrays, so that a kernel can select from the estimates alone.
 struct Shortlist {
   std::vector<float> lower;      ///< the estimate, less some standard errors
   std::vector<float> error;      ///< one standard error of the estimate
   std::vector<uint32_t> offset;  ///< the position in its list
   size_t size = 0;
 
-  /// Makes room for `more` candidates, and for a register's overhang.
+  /// Makes room for `more` candidates.
   void reserve(size_t more) {
-    const size_t needed = size + more + 64;
+    const size_t needed = size + more;
     if (needed <= lower.size()) return;
     lower.resize(2 * needed);
     error.resize(2 * needed);

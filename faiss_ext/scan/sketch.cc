@@ -6,6 +6,8 @@
 #include <cstring>
 #include <limits>
 
+#include "faiss_ext/scan/distance.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "faiss_ext/scan/sketch.cc"
 #include <hwy/foreach_target.h>
@@ -45,121 +47,145 @@ float encode_signs(const float* residual, size_t width, uint8_t* bits) {
 }
 
 // For bit b of each entry of four tables: which of 16 levels to add, or 0x80 for none.
-constexpr auto pick_levels(bool where_set) {
+constexpr auto pick_levels() {
   std::array<std::array<uint8_t, 64>, 4> picks{};
   for (size_t b = 0; b < 4; ++b) {
-    for (size_t i = 0; i < 64; ++i) {
-      const bool is_set = (i >> b & 1) != 0;
-      picks[b][i] = is_set == where_set ? i / 16 * 4 + b : 0x80;
-    }
+    for (size_t i = 0; i < 64; ++i) picks[b][i] = (i >> b & 1) != 0 ? i / 16 * 4 + b : 0x80;
   }
   return picks;
 }
 
-// An entry is the sum of |level| over the four coordinates whose sign agrees with the entry's bit.
-HWY_INLINE void fill_tables(const int8_t* levels, size_t width, uint8_t* tables) {
-  static constexpr auto kSet = pick_levels(true);
-  static constexpr auto kClear = pick_levels(false);
+// Fills the four tables of 16 coordinates. An entry is the sum of the levels whose bit is set.
+HWY_INLINE void fill_tables(const int8_t* levels, uint8_t* tables) {
+  static constexpr auto kPicks = pick_levels();
   const Bytes du;
-  const hn::RebindToSigned<Bytes> di;
-  for (size_t i = 0; i < width; i += 16) {
-    const auto v = hn::LoadDup128(di, levels + i);
-    const auto positive = hn::BitCast(du, hn::ZeroIfNegative(v));
-    const auto negative = hn::BitCast(du, hn::ZeroIfNegative(hn::Neg(v)));
-    for (size_t j = 0; j < 64; j += hn::Lanes(du)) {
-      auto sum = hn::Zero(du);
-      for (size_t b = 0; b < 4; ++b) {
-        sum = hn::Add(sum, hn::Or(hn::TableLookupBytesOr0(positive, hn::LoadU(du, &kSet[b][j])),
-                                  hn::TableLookupBytesOr0(negative, hn::LoadU(du, &kClear[b][j]))));
-      }
-      hn::Store(sum, du, tables + 4 * i + j);
-    }
+  const auto v = hn::LoadDup128(du, reinterpret_cast<const uint8_t*>(levels));
+  for (size_t j = 0; j < 64; j += hn::Lanes(du)) {
+    auto sum = hn::Zero(du);
+    for (const auto& pick : kPicks)
+      sum = hn::Add(sum, hn::TableLookupBytesOr0(v, hn::LoadU(du, &pick[j])));
+    hn::Store(sum, du, tables + j);
   }
+}
+
+// Fills a group's tables, and returns the sum of its levels' magnitudes. Entries wrap around, but
+// with the negative levels' magnitudes added, a group's look-ups sum to those of the levels whose
+// sign agrees with the vector's.
+HWY_INLINE int32_t fill_group(const int8_t* levels, size_t count, uint8_t* tables) {
+  const hn::Full128<uint8_t> du;
+  const hn::Full128<int8_t> di;
+  const hn::Full128<uint64_t> d64;
+  auto magnitudes = hn::Zero(d64);
+  auto negatives = hn::Zero(d64);
+  for (size_t i = 0; i < count; i += 16) {
+    fill_tables(levels + i, tables + 4 * i);
+    const auto v = hn::Load(di, levels + i);
+    magnitudes = hn::Add(magnitudes, hn::SumsOf8(hn::BitCast(du, hn::Abs(v))));
+    negatives = hn::Add(negatives, hn::SumsOf8(hn::BitCast(du, hn::Abs(hn::Min(v, hn::Zero(di))))));
+  }
+  const auto lift = hn::Set(du, static_cast<uint8_t>(hn::ReduceSum(d64, negatives)));
+  hn::Store(hn::Add(hn::Load(du, tables), lift), du, tables);
+  return static_cast<int32_t>(hn::ReduceSum(d64, magnitudes));
 }
 
 SketchQuery::Scale tabulate(const float* query, const float* centroid, float weight, size_t width,
                             float* residual, int8_t* levels, uint8_t* tables) {
   const Floats df;
-  const hn::RebindToSigned<Floats> di;
   const hn::Rebind<int8_t, Floats> d8;
   auto squares = hn::Zero(df);
   float heaviest = kGroupLevels * std::numeric_limits<float>::min();
   for (size_t group = 0; group < width; group += kGroup) {
     auto magnitudes = hn::Zero(df);
+    auto own_squares = hn::Zero(df);  // so that groups need not wait for each other
     for (size_t i = group; i < std::min(width, group + kGroup); i += hn::Lanes(df)) {
       const auto u =
           hn::NegMulAdd(hn::Set(df, weight), hn::LoadU(df, centroid + i), hn::LoadU(df, query + i));
       hn::Store(u, df, residual + i);
-      squares = hn::MulAdd(u, u, squares);
+      own_squares = hn::MulAdd(u, u, own_squares);
       magnitudes = hn::Add(magnitudes, hn::Abs(u));
     }
+    squares = hn::Add(squares, own_squares);
     heaviest = std::max(heaviest, hn::ReduceSum(df, magnitudes));
   }
   const auto per_unit = hn::Set(df, kGroupLevels / heaviest);
-  auto total = hn::Zero(di);
   for (size_t i = 0; i < width; i += hn::Lanes(df)) {
-    const auto level = hn::Clamp(hn::NearestInt(hn::Mul(hn::Load(df, residual + i), per_unit)),
-                                 hn::Set(di, -127), hn::Set(di, 127));
-    total = hn::Add(total, hn::Abs(level));
+    const auto level = hn::NearestInt(hn::Mul(hn::Load(df, residual + i), per_unit));
     hn::StoreU(hn::DemoteTo(d8, level), d8, levels + i);
   }
-  fill_tables(levels, width, tables);
-  return {heaviest / kGroupLevels, static_cast<float>(hn::ReduceSum(di, total)),
-          hn::ReduceSum(df, squares)};
+  int32_t total = 0;
+  for (size_t group = 0; group < width; group += kGroup)
+    total += fill_group(levels + group, std::min(kGroup, width - group), tables + 4 * group);
+  return {heaviest / kGroupLevels, static_cast<float>(total), hn::ReduceSum(df, squares)};
 }
 
-// Adds the look-ups of `rows` rows, for one register of vectors.
-HWY_INLINE hn::Vec<Bytes> look_up(const uint8_t* bits, size_t stride, const uint8_t* tables,
-                                  size_t rows) {
-  constexpr size_t kAhead = 2048;  // bytes; covers the latency of memory
+// Adds up the look-ups of one block. A narrow block is read as if it were whole, which stays
+// inside its factors.
+HWY_INLINE void sum_block(const uint8_t* bits, size_t stride, size_t rows, const uint8_t* tables,
+                          const uint8_t* ahead, uint16_t* sums) {
   const Bytes du;
-  auto low = hn::Zero(du);
-  auto high = hn::Zero(du);
-  HWY_UNROLL(8)
-  for (size_t row = 0; row < rows; ++row, bits += stride, tables += 32) {
-    __builtin_prefetch(bits + kAhead);
-    const auto v = hn::LoadU(du, bits);
-    low =
-        hn::Add(low, hn::TableLookupBytes(hn::LoadDup128(du, tables), hn::And(v, hn::Set(du, 15))));
-    high =
-        hn::Add(high, hn::TableLookupBytes(hn::LoadDup128(du, tables + 16), hn::ShiftRight<4>(v)));
+  const hn::Repartition<uint16_t, Bytes> d16;
+  constexpr size_t kLanes = hn::MaxLanes(du);
+  constexpr size_t kWide = Sketch::kBlock / kLanes;
+  std::array<hn::Vec<decltype(d16)>, kWide> both;  // the even sum, plus 256 times the odd one
+  std::array<hn::Vec<decltype(d16)>, kWide> odd;
+  both.fill(hn::Zero(d16));
+  odd.fill(hn::Zero(d16));
+  for (const uint8_t* const end = tables + 32 * rows; tables < end;) {
+    std::array<hn::Vec<Bytes>, kWide> group;
+    group.fill(hn::Zero(du));
+    const uint8_t* const group_end = tables + std::min<size_t>(4 * kGroup, end - tables);
+    do {
+      HWY_UNROLL(2)
+      for (size_t row = 0; row < 2; ++row, tables += 32, bits += stride, ahead += Sketch::kBlock) {
+        __builtin_prefetch(ahead);
+        const auto low = hn::LoadDup128(du, tables);
+        const auto high = hn::LoadDup128(du, tables + 16);
+        HWY_UNROLL(4)
+        for (size_t i = 0; i < kWide; ++i) {
+          const auto v = hn::LoadU(du, bits + i * kLanes);
+          group[i] = hn::Add(group[i], hn::Add(hn::TableLookupBytes(low, hn::And(v, hn::Set(du, 15))),
+                                               hn::TableLookupBytes(high, hn::ShiftRight<4>(v))));
+        }
+      }
+    } while (tables < group_end);
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kWide; ++i) {
+      both[i] = hn::Add(both[i], hn::BitCast(d16, group[i]));
+      odd[i] = hn::Add(odd[i], hn::ShiftRight<8>(hn::BitCast(d16, group[i])));
+    }
   }
-  return hn::Add(low, high);
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kWide; ++i)
+    hn::StoreInterleaved2(hn::Sub(both[i], hn::ShiftLeft<8>(odd[i])), odd[i], d16, sums + i * kLanes);
 }
 
 // With m the sum of look-ups, lower = base + term_weight * term + f * (slope * m + intercept).
-void scan_blocks(const Sketch& sketch, size_t limit, const uint8_t* tables, KeyForm form,
-                 float slope, float intercept, float unit_error, float bound, Shortlist& out) {
-  constexpr size_t kGroupRows = kGroup / 8;
-  const Bytes du;
-  const hn::Repartition<uint16_t, Bytes> d16;
+void scan_blocks(const Sketch& sketch, size_t limit, const Sketch* next, const uint8_t* tables,
+                 KeyForm form, float slope, float intercept, float unit_error, float bound,
+                 Shortlist& out) {
   const Floats df;
   const hn::RebindToSigned<Floats> di;
-
   const hn::Rebind<uint16_t, Floats> dsum;
   const hn::Rebind<hwy::bfloat16_t, Floats> dbf;
   const size_t rows = sketch.rows();
   const size_t size = sketch.size();
+  const size_t block_bytes = Sketch::kBlock * (rows + Sketch::kFactorBytes);
   const uint8_t* block = sketch.data();
-  Appender<Floats> appender(out, bound);
+  // Loads run some whole blocks ahead, and on into the next list.
+  size_t first_ahead = Sketch::kBlock * sketch.lead_blocks();
+  const uint8_t* ahead = block + sketch.lead_blocks() * block_bytes;
+  Appender<Floats> appender(bound);
   for (size_t first = 0; first < limit; first += Sketch::kBlock) {
+    if (first_ahead >= size) {
+      ahead = next != nullptr ? next->data() : block;
+      first_ahead = 0;
+    }
     const size_t count = std::min(Sketch::kBlock, limit - first);
     const size_t stride = hwy::RoundUpTo(std::min(Sketch::kBlock, size - first), Sketch::kStep);
     HWY_ALIGN std::array<uint16_t, Sketch::kBlock> sums;
-    for (size_t i = 0; i < count; i += hn::Lanes(du)) {
-      auto left = hn::Zero(d16);
-      auto right = hn::Zero(d16);
-      for (size_t row = 0; row < rows; row += kGroupRows) {
-        const uint8_t* bits = block + row * stride + i;
-        const auto group = row + kGroupRows <= rows
-                               ? look_up(bits, stride, tables + 32 * row, kGroupRows)
-                               : look_up(bits, stride, tables + 32 * row, rows - row);
-        left = hn::Add(left, hn::PromoteLowerTo(d16, group));
-        right = hn::Add(right, hn::PromoteUpperTo(d16, group));
-      }
-      hn::Store(left, d16, &sums[i]);
-      hn::Store(right, d16, &sums[i + hn::Lanes(d16)]);
-    }
+    sum_block(block, stride, rows, tables, ahead, sums.data());
+    for (size_t row = 0; row < Sketch::kFactorBytes; ++row)
+      __builtin_prefetch(ahead + (rows + row) * Sketch::kBlock);
     const auto* terms = reinterpret_cast<const float*>(block + rows * stride);
     const auto* factors = reinterpret_cast<const hwy::bfloat16_t*>(terms + stride);
     for (size_t i = 0; i < count; i += hn::Lanes(df)) {
@@ -167,11 +193,12 @@ void scan_blocks(const Sketch& sketch, size_t limit, const uint8_t* tables, KeyF
       const auto f = hn::PromoteTo(df, hn::LoadU(dbf, factors + i));
       const auto known = hn::MulAdd(hn::LoadU(df, terms + i), hn::Set(df, form.term_weight),
                                     hn::Set(df, form.base));
-      const auto lower =
-          hn::MulAdd(f, hn::MulAdd(m, hn::Set(df, slope), hn::Set(df, intercept)), known);
-      appender.offer(lower, hn::Mul(f, hn::Set(df, unit_error)), first + i, count - i);
+      appender.put(i, hn::MulAdd(f, hn::MulAdd(m, hn::Set(df, slope), hn::Set(df, intercept)), known));
     }
-    block += stride * (rows + Sketch::kFactorBytes);
+    appender.flush(first, count, [&](size_t i) { return unit_error * hwy::F32FromBF16(factors[i]); }, out);
+    block += block_bytes;
+    ahead += block_bytes;
+    first_ahead += Sketch::kBlock;
   }
 }
 
@@ -252,6 +279,10 @@ void Sketch::set(size_t i, const float* residual, float term) {
   write(i, packed.data());
 }
 
+void Sketch::prefetch_lead() const {
+  if (size_ > 0) prefetch(data(), std::min(data_.size(), lead_blocks() * kBlock * vector_bytes()));
+}
+
 void Sketch::copy(size_t from, size_t to) {
   Packed packed;
   read(from, packed.data());
@@ -265,7 +296,7 @@ float SketchQuery::set(const float* query, const float* centroid, float weight) 
 }
 
 void SketchQuery::scan(const Sketch& sketch, size_t count, KeyForm form, float epsilon, float bound,
-                       Shortlist& out) const {
+                       Shortlist& out, const Sketch* next) const {
   constexpr float kError = 0.6028F;  // sqrt(1 - 2/pi)
   // <u, s> = step * (2m - level_sum), with m the sum of look-ups.
   const float step = form.product_weight * scale_.step;
@@ -273,7 +304,7 @@ void SketchQuery::scan(const Sketch& sketch, size_t count, KeyForm form, float e
   const float intercept = step * scale_.level_sum - epsilon * unit_error;
   out.reserve(count);
   HWY_DYNAMIC_DISPATCH(scan_blocks)
-  (sketch, count, tables_.data(), form, -2 * step, intercept, unit_error, bound, out);
+  (sketch, count, next, tables_.data(), form, -2 * step, intercept, unit_error, bound, out);
 }
 
 }  // namespace faiss_aps::scan

@@ -25,12 +25,16 @@ class Sketch {
   static constexpr size_t kStep = 16;
   static constexpr size_t kFactorBytes = sizeof(float) + sizeof(uint16_t);
 
-  explicit Sketch(size_t width) : rows_(width / 8) {}
+  explicit Sketch(size_t width) : rows_(width / 8), lead_blocks_(1 + kLeadBytes / (kBlock * vector_bytes())) {}
 
   size_t size() const { return size_; }
   size_t rows() const { return rows_; }
   size_t bytes() const { return data_.capacity(); }
   const uint8_t* data() const { return data_.data(); }
+
+  /// How far a scan's loads run ahead of it, to cover the latency of memory.
+  size_t lead_blocks() const { return lead_blocks_; }
+  void prefetch_lead() const;
 
   /// Keeps the first vectors. Shrinking does not throw.
   void resize(size_t size);
@@ -42,11 +46,14 @@ class Sketch {
   void copy(size_t from, size_t to);
 
  private:
+  static constexpr size_t kLeadBytes = 2048;
+
   size_t vector_bytes() const { return rows_ + kFactorBytes; }
   void read(size_t i, uint8_t* packed) const;
   void write(size_t i, const uint8_t* packed);
 
-  size_t rows_;
+  uint32_t rows_;
+  uint32_t lead_blocks_;
   size_t size_ = 0;
   Aligned<uint8_t> data_;
 };
@@ -67,9 +74,9 @@ class SketchQuery {
   float set(const float* query, const float* centroid, float weight);
 
   /// Appends those of the first `count` vectors whose estimated key, less `epsilon` standard
-  /// errors, is below `bound`.
+  /// errors, is below `bound`. Towards its end it starts to load `next`.
   void scan(const Sketch& sketch, size_t count, KeyForm form, float epsilon, float bound,
-            Shortlist& out) const;
+            Shortlist& out, const Sketch* next = nullptr) const;
 
   struct Scale {
     float step;          ///< the value of one level
