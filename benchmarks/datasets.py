@@ -44,6 +44,7 @@ class DataSet:
 SETS = {
     "fashion": DataSet("fashion", "queries", "l2", 256),
     "sift": DataSet("sift", "queries", "l2", 1024),
+    "hog": DataSet("hog", "queries", "l2", 512),
     "words": DataSet("words", "queries", "cosine", 1024),
     "words-ip": DataSet("words", "queries", "ip", 1024),
     "phrases": DataSet("words", "phrases", "cosine", 1024),
@@ -75,8 +76,8 @@ def make_fashion(work: Path) -> dict[str, Matrix]:
     return {"base": images("train"), "queries": images("t10k")[:QUERIES]}
 
 
-def make_sift(work: Path) -> dict[str, Matrix]:
-    """SIFT descriptors of Debian's wallpapers; every tenth picture gives queries."""
+def wallpapers(work: Path) -> Iterator[NDArray[np.uint8]]:
+    """Yield Debian's wallpapers in grey, 2,600 pixels on the longer side."""
     import cv2
 
     share = unpack_debian(
@@ -95,22 +96,47 @@ def make_sift(work: Path) -> dict[str, Matrix]:
         name = path.parts[path.parts.index("contents") - 1] if in_theme else path.stem
         pictures[re.sub(r"_\d+x\d+$", "", name)] = path
 
-    detector = cv2.SIFT.create(nfeatures=40_000, contrastThreshold=0.015)
-    found: list[Matrix] = []
     for _, path in sorted(pictures.items()):
         image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
         assert image is not None, f"cannot read {path}"
         scale = 2600 / max(image.shape)
-        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        _, descriptors = detector.detectAndCompute(image, None)
-        if descriptors is not None:
-            found.append(np.asarray(descriptors, np.float32))
+        yield cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+
+def by_picture(found: list[Matrix], most: int | None = None) -> dict[str, Matrix]:
+    """Every tenth picture gives queries, and the others the base."""
     rng = np.random.default_rng(SEED)
     base = np.concatenate([rows for i, rows in enumerate(found) if i % 10])
     return {
-        "base": rng.permutation(base),
+        "base": rng.permutation(base)[:most],
         "queries": rng.permutation(np.concatenate(found[::10]))[:QUERIES],
     }
+
+
+def make_sift(work: Path) -> dict[str, Matrix]:
+    """SIFT descriptors of the wallpapers."""
+    import cv2
+
+    detector = cv2.SIFT.create(nfeatures=40_000, contrastThreshold=0.015)
+    found = (detector.detectAndCompute(image, None)[1] for image in wallpapers(work))
+    return by_picture([np.asarray(rows, np.float32) for rows in found if rows is not None])
+
+
+def make_hog(work: Path) -> dict[str, Matrix]:
+    """Histograms of 8 gradient directions in 10 x 10 cells, for tiles of the wallpapers."""
+    cell, side, bins = 4, 10, 8
+    found = []
+    for image in wallpapers(work):
+        down, across = (size // (cell * side) for size in image.shape)
+        dy, dx = np.gradient(image[: down * cell * side, : across * cell * side].astype(np.float32))
+        direction = (np.arctan2(dy, dx) % np.pi * (bins / np.pi)).astype(np.int8) % bins
+        planes = (direction[..., None] == np.arange(bins, dtype=np.int8)) * np.hypot(dy, dx)[
+            ..., None
+        ]
+        cells = planes.reshape(down, side, cell, across, side, cell, bins).sum(axis=(2, 5))
+        tiles = cells.transpose(0, 2, 1, 3, 4).reshape(down * across, -1)
+        found.append(unit(np.sqrt(tiles[tiles.sum(axis=1) > (cell * side) ** 2])))  # Not flat ones.
+    return by_picture([rows for rows in found if len(rows)], 100_000)
 
 
 def make_words(work: Path) -> dict[str, Matrix]:
@@ -187,6 +213,7 @@ def make_text(work: Path) -> dict[str, Matrix]:
 MAKERS: dict[str, Callable[[Path], dict[str, Matrix]]] = {
     "fashion": make_fashion,
     "sift": make_sift,
+    "hog": make_hog,
     "words": make_words,
     "text": make_text,
 }

@@ -1,5 +1,6 @@
 """What the benchmarks share: exact answers, our index in its own process, and the wheel's."""
 
+import copy
 import ctypes
 import json
 import os
@@ -57,25 +58,41 @@ class Truth:
         self.base, self.queries, self.metric = base, queries, metric
         rows = np.arange(len(base)) if keep is None else np.flatnonzero(keep)
         near = nearest(base if keep is None else base[rows], queries, metric)
-        keys = self._keys(rows[near])
+        keys = self._keys(queries, rows[near])
         order = np.argsort(keys, axis=1)
         self.keys = np.take_along_axis(keys, order, axis=1)
         self.labels = np.take_along_axis(rows[near], order, axis=1)
 
-    def _keys(self, labels: Labels) -> Values:
+    def _keys(self, queries: Matrix, labels: Labels) -> Values:
         keys = np.empty(labels.shape)
-        for i, (query, rows) in enumerate(zip(self.queries, labels, strict=True)):
+        for i, (query, rows) in enumerate(zip(queries, labels, strict=True)):
             found = self.base[rows].astype(np.float64)
             keys[i] = (
                 np.square(found - query).sum(axis=1) if self.metric == "l2" else -found @ query
             )
         return np.where(labels >= 0, keys, np.inf)
 
+    def first(self, count: int) -> Self:
+        """Return the truth for the first queries."""
+        part = copy.copy(self)
+        part.queries, part.keys, part.labels = (
+            self.queries[:count],
+            self.keys[:count],
+            self.labels[:count],
+        )
+        return part
+
     def recalls(self, labels: Labels) -> Values:
         """Return each query's share of its exact top k. A tie with the k-th counts."""
         k = min(labels.shape[1], self.keys.shape[1])
         edge = self.keys[:, k - 1 : k]
-        shares: Values = (self._keys(labels[:, :k]) <= edge + 1e-6 * np.abs(edge)).mean(axis=1)
+        edge = edge + 1e-6 * np.abs(edge)
+        row_base = len(self.base) * np.arange(len(labels))[:, None]
+        hits = np.isin(labels[:, :k] + row_base, (self.labels + row_base)[self.keys <= edge])
+        hits &= labels[:, :k] >= 0
+        tied = self.keys[:, -1] <= edge[:, 0]  # There may be more ties than are known.
+        hits[tied] = self._keys(self.queries[tied], labels[tied, :k]) <= edge[tied]
+        shares: Values = hits.mean(axis=1)
         return shares
 
 
