@@ -4,9 +4,10 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
-
+#include <cstdint>
 #include <vector>
 
 #include "faiss_ext/error.h"
@@ -46,6 +47,20 @@ Precision parse_rerank(std::string_view token) {
   fail("cannot read \"%s\": write Rerank, Rerank(SQfp16) or Rerank(SQ8)", token);
 }
 
+// The lists that a token such as IVF64k_HNSW32 or IMI2x10 asks FAISS for, at most SIZE_MAX.
+std::optional<size_t> list_count(std::string_view token) {
+  const bool product = absl::ConsumePrefix(&token, "IMI2x");
+  if (!product && !absl::ConsumePrefix(&token, "IVF")) return std::nullopt;
+  const std::string_view digits = token.substr(0, token.find_first_not_of("0123456789"));
+  if (digits.empty()) return std::nullopt;
+  uint32_t number = 0;
+  if (!absl::SimpleAtoi(digits, &number)) return SIZE_MAX;
+  if (product) return number < 32 ? size_t{1} << (2 * number) : SIZE_MAX;
+  token.remove_prefix(digits.size());
+  if (token.starts_with('M')) return size_t{number} << 20;
+  return token.starts_with('k') ? size_t{number} << 10 : number;
+}
+
 // Notes APS or Rerank. `kept` holds the tokens for FAISS so far.
 void take_ours(std::string_view text, std::string_view token, std::vector<std::string>& kept,
                Description& out) {
@@ -78,8 +93,11 @@ Description parse_description(std::string_view text) {
         fail("in \"%s\", IVF needs a number of lists, or the prefix \"Maintain,\" to choose it",
              text);
       out.automatic_nlist = true;
+      out.nlist = 1;
       kept.push_back(absl::StrCat("IVF1", token.substr(3)));
     } else {
+      if (!out.nlist) out.nlist = list_count(token);
+      if (!out.nlist && !token.starts_with("IDMap")) out.transformed = true;
       kept.emplace_back(token);
     }
   }

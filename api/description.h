@@ -12,6 +12,8 @@ namespace faiss_aps {
 struct Description {
   std::string stock;  ///< what FAISS's factory is given
   bool maintained = false;
+  std::optional<size_t> nlist;  ///< to start with
+  bool transformed = false;     ///< whether a transform comes before the IVF
   bool automatic_nlist = false;
   bool adaptive = false;
   std::optional<float> target;

@@ -9,6 +9,7 @@
 #include "api/wrappers.h"
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
 #include "maintenance/maintainer.h"
 
 namespace faiss_aps {
@@ -17,7 +18,12 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
   if (description == nullptr) fail("the factory string is null");
   const Description parsed = parse_description(description);
   const bool ours = parsed.adaptive || parsed.maintained;
-  if (ours && d < 1) fail("dimension %d must be at least 1", d);
+  check_faiss_version();
+  if (ours) {
+    // A transform may well take more dimensions than the index inside it can.
+    check_space(parsed.transformed ? std::min(d, 1) : d, metric);
+    check_list_count(parsed.nlist.value_or(1));
+  }
   std::unique_ptr<faiss::Index> index(faiss::index_factory(d, parsed.stock.c_str(), metric));
   if (!ours) return index.release();
 
@@ -38,7 +44,6 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
   if (parsed.rerank) leaf.adaptive()->keep_originals(*parsed.rerank);
   if (parsed.target) set_recall_target(index.get(), *parsed.target);
   // IDMap2 exists to reconstruct by id, which an IVF index can do only with a direct map.
-
   if (dynamic_cast<faiss::IndexIDMap2*>(leaf.id_map) != nullptr)
     leaf.adaptive()->ivf().make_direct_map();
   return index.release();

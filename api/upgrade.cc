@@ -58,12 +58,12 @@ Adaptive& replace_leaf(const Leaf& leaf) {
   if (leaf.slot == nullptr) {
     fail("the IVF index is a shard, or not owned by its wrapper: upgrade it first, then wrap it");
   }
-  check_space(*leaf.index);
   if (type == typeid(faiss::IndexIVFPQ)) return replace<IndexIVFPQAPS, faiss::IndexIVFPQ>(leaf);
   return replace<IndexIVFFlatAPS, faiss::IndexIVFFlat>(leaf);
 }
 
 faiss::Index* upgrade(faiss::Index* stock) {
+  check_faiss_version();
   for (const Leaf& leaf : leaves(stock)) {
     if (leaf.adaptive() == nullptr) replace_leaf(leaf).engine().prepare();
   }

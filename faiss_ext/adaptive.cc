@@ -11,6 +11,44 @@
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
+namespace {
+
+// For a constructor to pass to FAISS's, so that what we refuse is never allocated.
+size_t checked_nlist(size_t d, size_t nlist, faiss::MetricType metric) {
+  check_faiss_version();
+  check_space(static_cast<int64_t>(d), metric);
+  check_list_count(nlist);
+  return nlist;
+}
+
+// FAISS's indexes have no move constructor, and their copies are shallow. While this lives the
+// index owns nothing, so a copy that fails half way frees nothing of it.
+template <class Stock>
+struct Loan {
+  explicit Loan(Stock& stock) : index(stock) {
+    checked_nlist(index.d, index.nlist, index.metric_type);
+    track_lists(index);
+    own_fields = std::exchange(index.own_fields, false);
+    own_invlists = std::exchange(index.own_invlists, false);
+  }
+  ~Loan() {
+    index.own_fields = own_fields;
+    index.own_invlists = own_invlists;
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  Stock& index;
+  bool own_fields;
+  bool own_invlists;
+};
+
+void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
+  to.own_fields = std::exchange(from.own_fields, false);
+  to.own_invlists = std::exchange(from.own_invlists, false);
+}
+
+}  // namespace
 
 Adaptive::Adaptive() = default;
 Adaptive::~Adaptive() = default;
@@ -32,12 +70,8 @@ void Adaptive::supply_originals(OriginalsCallback callback) {
   engine_->set_originals(std::make_unique<Originals>(ivf().d, std::move(callback)));
 }
 
-// FAISS's indexes have no move constructor, and their copies are shallow.
 template <class Stock>
-IndexIVFAdaptive<Stock>::IndexIVFAdaptive(Stock&& stock) : Stock(stock) {
-  stock.own_fields = false;
-  stock.own_invlists = false;
-}
+IndexIVFAdaptive<Stock>::IndexIVFAdaptive(Stock& stock) : Stock(Loan(stock).index) {}
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::train(idx_t n, const float* x) {
@@ -111,8 +145,7 @@ template struct IndexIVFAdaptive<faiss::IndexIVFFlat>;
 
 IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::Index* quantizer, size_t d, size_t nlist,
                                  faiss::MetricType metric)
-    : IndexIVFAdaptive(quantizer, d, nlist, metric) {
-  check_space(*this);
+    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), metric) {
   engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
 }
 
@@ -120,16 +153,16 @@ IndexIVFFlatAPS::IndexIVFFlatAPS() {
   engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
 }
 
-IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(std::move(stock)) {
+IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(stock) {
   engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+  take_ownership(stock, *this);
 }
 
 template struct IndexIVFAdaptive<faiss::IndexIVFPQ>;
 
 IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, size_t M,
                              size_t nbits_per_idx, faiss::MetricType metric)
-    : IndexIVFAdaptive(quantizer, d, nlist, M, nbits_per_idx, metric) {
-  check_space(*this);
+    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), M, nbits_per_idx, metric) {
   engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 
@@ -137,8 +170,9 @@ IndexIVFPQAPS::IndexIVFPQAPS() {
   engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 
-IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(std::move(stock)) {
+IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(stock) {
   engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+  take_ownership(stock, *this);
 }
 
 void IndexIVFPQAPS::reconstruct_from_offset(int64_t list_no, int64_t offset, float* recons) const {

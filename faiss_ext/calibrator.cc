@@ -1,6 +1,6 @@
 #include "faiss_ext/calibrator.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <algorithm>
 #include <mutex>
@@ -96,7 +96,7 @@ Calibrator::Sample Calibrator::standing() const {
   const std::vector<StandingQuery>& queries = standing_->state().queries;
   Sample sample{std::vector<float>(queries.size() * d_),
                 std::vector<std::optional<Position>>(queries.size())};
-  absl::flat_hash_map<faiss::idx_t, size_t> by_source;
+  boost::unordered_flat_map<faiss::idx_t, size_t> by_source;
   std::vector<faiss::idx_t> sources;
   for (size_t i = 0; i < queries.size(); ++i) {
     standing_->get(i, &sample.queries[i * d_]);

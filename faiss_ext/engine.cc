@@ -27,6 +27,29 @@ ListHealth list_health(const faiss::InvertedLists& lists) {
           .max = sizes.back()};
 }
 
+// FAISS's sliding window writes straight to the lists, and may leave the count as it was. It
+// touches most lists, so a look at a few notices it, and costs a query next to nothing.
+uint64_t glance(const TrackedLists& lists) {
+  constexpr size_t kLooks = 32;
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  const size_t step = 1 + lists.ids.size() / kLooks;
+  uint64_t sum = 0;
+  for (size_t list = 0; list < lists.ids.size(); list += step)
+    sum = sum * kOdd + lists.ids[list].size();
+  return sum;
+}
+
+// Centroids::describes() sees only the count of a quantizer that is not flat.
+bool has_centroids(const faiss::Index& quantizer, const Centroids& centroids) {
+  if (!centroids.describes(quantizer)) return false;
+  std::vector<float> now(centroids.d());
+  for (size_t list = 0; list < centroids.size(); ++list) {
+    quantizer.reconstruct(static_cast<idx_t>(list), now.data());
+    if (!std::equal(now.begin(), now.end(), centroids.anchor(list))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Engine::Engine(faiss::IndexIVF& ivf, Adaptive& settings, std::unique_ptr<Codec> codec)
@@ -44,7 +67,8 @@ uint64_t Engine::stamp() const {
   const faiss::Index* quantizer = ivf_.quantizer;
   if (lists == nullptr || quantizer == nullptr) return 0;
   const bool tracked = typeid(*lists) == typeid(TrackedLists);
-  const uint64_t edits = tracked ? static_cast<const TrackedLists*>(lists)->all_edits.load() : 0;
+  const auto* ours = tracked ? static_cast<const TrackedLists*>(lists) : nullptr;
+  const uint64_t edits = tracked ? ours->all_edits.load() + glance(*ours) : 0;
   const auto* flat = dynamic_cast<const faiss::IndexFlat*>(quantizer);
   const float* rows = flat != nullptr && flat->ntotal > 0 ? flat->get_xb() : nullptr;
   const uint32_t first = rows != nullptr ? std::bit_cast<uint32_t>(rows[0]) : 0;
@@ -71,8 +95,9 @@ void Engine::prepare() noexcept {
 }
 
 void Engine::catch_up() {
-  if (store_ && !store_->centroids().describes(*ivf_.quantizer)) centres_.clear();
-  if (!store_ || !store_->fits()) rebuild();
+  const bool moved = store_ && !has_centroids(*ivf_.quantizer, store_->centroids());
+  if (moved) centres_.clear();
+  if (moved || !store_ || !store_->fits()) rebuild();
   if (!store_) return;
   ledger_.changes += store_->catch_up();
   for (size_t list = 0; list < ivf_.nlist; ++list) {

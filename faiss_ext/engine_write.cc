@@ -1,6 +1,6 @@
-#include <absl/container/flat_hash_set.h>
 #include <faiss/IndexIDMap.h>
 #include <faiss/invlists/OnDiskInvertedLists.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 #include <numeric>
@@ -33,6 +33,15 @@ void check_writable(const faiss::InvertedLists* lists, const char* action) {
 const Originals* originals_of(const faiss::IndexIVF& index) {
   const auto* ours = dynamic_cast<const Adaptive*>(&index);
   return ours != nullptr ? ours->engine().originals() : nullptr;
+}
+
+// The write is done by now, and standing queries that fail to follow it are worth nothing.
+void follow_or_drop(std::optional<StandingQueries>& queries, absl::FunctionRef<void()> follow) {
+  try {
+    follow();
+  } catch (const std::bad_alloc&) {
+    queries.reset();
+  }
 }
 
 // Makes the direct map's room for these ids, so that filling it in cannot fail.
@@ -75,7 +84,9 @@ void Engine::end_write(size_t changes, size_t moves) {
   steering_->tuner.set_epoch(ledger_.epoch);
   if (ivf_.nprobe == 1) publish_nprobe();
   // The write itself is done, so a calibration that fails must not make it look undone.
-  stamp_ = observer_ == nullptr && calibration_is_due() ? 0 : stamp();
+  const bool is_behind =
+      (store_ && store_->lags()) || (observer_ == nullptr && calibration_is_due());
+  stamp_ = is_behind ? 0 : stamp();
   prepare();
 }
 
@@ -152,13 +163,10 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
   ivf_.ntotal += static_cast<idx_t>(n);
 }
 
-// The write is done by now. Standing queries that fail to follow it are worth nothing.
 void Engine::note_added(size_t n, const float* x, const idx_t* ids, size_t before) {
-  try {
+  follow_or_drop(standing_, [&] {
     if (StandingQueries* queries = standing()) queries->add(n, x, ids, before);
-  } catch (const std::bad_alloc&) {
-    standing_.reset();
-  }
+  });
 }
 
 void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) {
@@ -239,12 +247,12 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
         "cannot remove with an Array direct map: call set_direct_map_type(DirectMap::Hashtable) "
         "first");
   }
-  const std::vector<Position> positions = store_->find(selector);
+  std::vector<Position> positions = store_->find(selector);
   std::vector<idx_t> removed = ids_at(positions);
   store_->erase(positions);
   ivf_.ntotal -= static_cast<idx_t>(positions.size());
   for (size_t i = 0; originals_ && i < removed.size(); ++i) originals_->erase(removed[i]);
-  if (standing_) standing_->remove(removed);
+  if (standing_) follow_or_drop(standing_, [&] { standing_->remove(removed); });
   if (ledger_.ids_are_positions && !removed.empty()) close_gaps(std::move(removed));
   if (ivf_.ntotal == 0 && !positions.empty()) release_lists();
   end_write(positions.size());
@@ -258,7 +266,7 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) 
   if (ivf_.direct_map.no())
     fail("update_vectors needs a direct map: call set_direct_map_type() first");
   // Where an id comes twice, its last row counts.
-  absl::flat_hash_set<idx_t> seen;
+  boost::unordered_flat_set<idx_t> seen;
   std::vector<idx_t> kept_ids;
   std::vector<float> kept;
   for (idx_t row = n; row-- > 0;) {
@@ -269,19 +277,18 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) 
       fail("cannot update id %d, in row %d: it is not in the index. Nothing was changed", ids[row],
            row);
     }
-
     kept_ids.push_back(ids[row]);
     kept.insert(kept.end(), x + row * ivf_.d, x + (row + 1) * ivf_.d);
   }
   if (kept_ids.empty()) return;
-  const std::vector<Position> old =
+  std::vector<Position> old =
       store_->find(faiss::IDSelectorArray(kept_ids.size(), kept_ids.data()));
   const std::vector<idx_t> replaced = ids_at(old);
   // The new entries go in first, as only that can fail.
   insert(assign(kept_ids.size(), kept.data()), kept_ids.data(), kept.data(), nullptr);
   store_->erase(old);
   ivf_.ntotal -= static_cast<idx_t>(old.size());
-  if (standing_) standing_->remove(replaced);
+  if (standing_) follow_or_drop(standing_, [&] { standing_->remove(replaced); });
   note_added(kept_ids.size(), kept.data(), kept_ids.data(), ivf_.ntotal - kept_ids.size());
   end_write(old.size() + kept_ids.size());
 }

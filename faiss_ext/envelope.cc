@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
 
 namespace faiss_aps {
 namespace {
@@ -196,6 +197,7 @@ void write_envelope(faiss::IOWriter& writer, const faiss::Index& stock,
 
 std::unique_ptr<faiss::Index> read_envelope(faiss::IOReader& reader, int io_flags,
                                             SectionReader read_sections) {
+  check_faiss_version();
   std::unique_ptr<Source> source;
   if (auto* file = dynamic_cast<faiss::FileIOReader*>(&reader);
       file != nullptr && ftello(file->f) >= 0) {

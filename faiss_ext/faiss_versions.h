@@ -2,6 +2,7 @@
 #pragma once
 
 #include <faiss/IndexIVF.h>
+#include <faiss/index_io.h>
 #include <faiss/invlists/InvertedLists.h>
 
 #if __has_include(<faiss/IndexIVFRaBitQ.h>)
@@ -22,6 +23,13 @@ bool is_view(const List& list) {
     return false;
   }
 }
+
+/// The flag of read_index that gives such views, or 0.
+#if __has_include(<faiss/impl/mapped_io.h>)
+inline constexpr int kMapViewsFlag = faiss::IO_FLAG_MMAP_IFC;
+#else
+inline constexpr int kMapViewsFlag = 0;
+#endif
 
 /// RaBitQ came in 1.11.
 inline bool is_rabitq([[maybe_unused]] const faiss::IndexIVF& ivf) {

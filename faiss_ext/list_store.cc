@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <numeric>
 #include <ranges>
 #include <typeinfo>
@@ -54,6 +53,8 @@ std::vector<size_t> runs(size_t n, ListOf list_of) {
 }
 
 }  // namespace
+
+const ListStore::Mark ListStore::kStale{.size = SIZE_MAX};
 
 void track_lists(faiss::IndexIVF& ivf) {
   faiss::InvertedLists* lists = ivf.invlists;
@@ -157,7 +158,7 @@ void ListStore::for_each_list(size_t n, size_t vectors, Edit edit) {
 
 void ListStore::describe(size_t list, size_t first) {
   const ListView view = open(list);
-  marks_[list] = {.size = std::numeric_limits<size_t>::max()};  // stale, should anything throw
+  marks_[list] = kStale;  // should anything throw
   codec_.resize(list, view.size);
   codec_.describe(view, first);
   if (first == 0) shapes_.clear(list);
@@ -178,10 +179,16 @@ size_t ListStore::catch_up() {
     const bool same_start = view.size > 0 && marks_[list].first_id == mark(view).first_id;
     changed += std::max(view.size, before) - (same_start ? std::min(view.size, before) : 0);
   }
-  probe::parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
-    for (size_t i = first; i < end; ++i) describe(stale[i], 0);
-  });
+  try {
+    probe::parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
+      for (size_t i = first; i < end; ++i) describe(stale[i], 0);
+    });
+  } catch (...) {
+    for (const size_t list : stale) marks_[list] = kStale;  // Their shapes are not published.
+    throw;
+  }
   for (const size_t list : stale) shapes_.publish(list);
+  lags_ = false;
   return changed;
 }
 
@@ -217,46 +224,56 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
       describe(list, described);
     });
   } catch (...) {
-    // The marks no longer match, so the next catch_up() describes these lists again.
-    for (size_t run = 0; run < touched; ++run) lists_->resize(list_of(run), sizes[run]);
+    for (size_t run = 0; run < touched; ++run) {
+      marks_[list_of(run)] = kStale;
+      lists_->resize(list_of(run), sizes[run]);
+    }
     throw;
   }
   for (size_t run = 0; run < touched; ++run) shapes_.publish(list_of(run));
   return positions;
 }
 
-void ListStore::erase_one(Position position, std::vector<float>& buffer) {
+// The side copy's part of erase_one(). FAISS's decoders allocate.
+bool ListStore::forget(Position position) try {
+  const ListView view = open(position.list);
+  decoded_.resize(centroids_.d());
+  shapes_.count(view.list, codec_.decode(view, position.offset, decoded_.data()), -1);
+  if (position.offset != view.size - 1) codec_.copy(view.list, view.size - 1, position.offset);
+  codec_.resize(view.list, view.size - 1);
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void ListStore::erase_one(Position position) {
   const size_t list = position.list;
   const auto last = static_cast<uint32_t>(lists_->list_size(list) - 1);
   {
     const ListView view = open(list);
-    shapes_.count(list, codec_.decode(view, position.offset, buffer.data()), -1);
     if (!ivf_.direct_map.no()) {
       remap(ivf_.direct_map, view.ids[position.offset], position, std::nullopt);
       remap(ivf_.direct_map, view.ids[last], {position.list, last}, position);
     }
-    if (position.offset != last) {
+    if (position.offset != last)
       lists_->update_entry(list, position.offset, view.ids[last], view.code(last));
-      codec_.copy(list, last, position.offset);
-    }
   }
   lists_->resize(list, last);
-  codec_.resize(list, last);
 }
 
-void ListStore::erase(std::vector<Position> positions) {
+void ListStore::erase(std::span<Position> positions) {
   // From the back, so that no entry is moved before its own turn.
   std::ranges::sort(positions, std::greater());
-  const auto starts = runs(positions.size(), [&](size_t i) { return positions[i].list; });
-  for (const size_t start : std::span(starts).first(starts.size() - 1)) {
-    if (!is_current(open(positions[start].list))) describe(positions[start].list, 0);
-  }
-  std::vector<float> buffer(centroids_.d());
-  for (size_t run = 0; run + 1 < starts.size(); ++run) {
-    const size_t list = positions[starts[run]].list;
-    for (size_t i = starts[run]; i < starts[run + 1]; ++i) erase_one(positions[i], buffer);
-    marks_[list] = mark(open(list));
-    shapes_.publish(list);
+  for (auto next = positions.begin(); next != positions.end();) {
+    const size_t list = next->list;
+    bool in_step = is_current(open(list));
+    for (; next != positions.end() && next->list == list; ++next) {
+      in_step = in_step && forget(*next);
+      erase_one(*next);
+    }
+    marks_[list] = in_step ? mark(open(list)) : kStale;
+    if (in_step) shapes_.publish(list);
+    lags_ = lags_ || !in_step;
   }
 }
 
@@ -276,7 +293,7 @@ void ListStore::move(std::span<const Position> from, std::span<const idx_t> to, 
     shapes_.clear(list);
     shapes_.publish(list);
   }
-  erase(std::move(holes));
+  erase(holes);
 }
 
 void ListStore::add_lists() {
@@ -314,7 +331,7 @@ size_t ListStore::capacity(size_t list) const {
 }
 
 void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
-  std::vector<uint8_t> code(ivf_.code_size);
+  std::vector<uint8_t> code;
   for (size_t list = 0; list < marks_.size(); ++list) {
     const ListView view = open(list);
     const bool current = is_current(view);
@@ -322,7 +339,7 @@ void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
       if (tracked_ != nullptr && !mirror_) {
         tracked_->ids[list][i] = renamed(view.ids[i]);
       } else {
-        std::copy_n(view.code(i), code.size(), code.begin());
+        code.assign(view.code(i), view.code(i + 1));
         lists_->update_entry(list, i, renamed(view.ids[i]), code.data());
       }
     }

@@ -70,7 +70,11 @@ class ListStore {
                                const uint8_t* codes);
 
   /// Takes entries out, and keeps the direct map right. The last of a list fills each hole.
-  void erase(std::vector<Position> positions);
+  /// It follows appends that it must not undo, so it cannot fail: see lags(). Reorders `positions`.
+  void erase(std::span<Position> positions);
+
+  /// Whether erase() has left a list for catch_up() to describe.
+  bool lags() const { return lags_; }
 
   /// Moves entries to other lists, with these codes, or moves none. The lists in `emptied` lose
   /// all.
@@ -105,9 +109,12 @@ class ListStore {
     friend bool operator==(const Mark&, const Mark&) = default;
   };
 
+  static const Mark kStale;  // matches no list
+
   Mark mark(const ListView& view) const;
   void describe(size_t list, size_t first);
-  void erase_one(Position position, std::vector<float>& buffer);
+  bool forget(Position position);
+  void erase_one(Position position);
 
   // Runs edit(i) for i in [0, n): on all threads if there is much work, and the lists allow it.
   template <class Edit>
@@ -122,6 +129,8 @@ class ListStore {
   Centroids centroids_;
   ListShapes shapes_;
   std::vector<Mark> marks_;
+  std::vector<float> decoded_;  // scratch
+  bool lags_ = false;
 };
 
 /// Swaps plain in-memory lists that the index owns for TrackedLists. No vector is copied.

@@ -1,7 +1,7 @@
 // What a filter lets through, list by list, for one thread.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <cstdint>
 #include <span>
@@ -45,7 +45,7 @@ class Matches {
 
   std::vector<uint32_t> passed_;
   std::vector<faiss::idx_t> ids_;
-  absl::flat_hash_map<size_t, std::pair<size_t, size_t>>
+  boost::unordered_flat_map<size_t, std::pair<size_t, size_t>>
       known_;  // list -> place and length in kept_
   std::vector<uint32_t> kept_;
 };

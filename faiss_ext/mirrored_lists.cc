@@ -7,7 +7,8 @@ namespace faiss_aps {
 MirroredLists::MirroredLists(const faiss::IndexIVF& ivf, faiss::BlockInvertedLists& blocks)
     : TrackedLists(faiss::ArrayInvertedLists(ivf.nlist, ivf.code_size)),
       blocks_(blocks),
-      packer_(ivf.get_CodePacker()) {
+      packer_(ivf.get_CodePacker()),
+      blank_(ivf.code_size) {
   for (size_t list = 0; list < nlist; ++list) {
     TrackedLists::resize(list, blocks.list_size(list));
     for (size_t i = 0; i < blocks.list_size(list); ++i) {
@@ -28,9 +29,8 @@ void MirroredLists::update_entries(size_t list, size_t offset, size_t n,
 
 void MirroredLists::resize(size_t list, size_t size) {
   // The rest of a block is saved too, so it must not keep a removed code.
-  const std::vector<uint8_t> blank(size < list_size(list) ? code_size : 0);
   for (size_t i = size; i < list_size(list); ++i)
-    packer_->pack_1(blank.data(), i, blocks_.codes[list].data());
+    packer_->pack_1(blank_.data(), i, blocks_.codes[list].data());
   blocks_.resize(list, size);
   TrackedLists::resize(list, size);
 }

@@ -7,6 +7,7 @@
 #include <faiss/invlists/BlockInvertedLists.h>
 
 #include <memory>
+#include <vector>
 
 #include "faiss_ext/tracked_lists.h"
 
@@ -28,6 +29,7 @@ class MirroredLists final : public TrackedLists {
  private:
   faiss::BlockInvertedLists& blocks_;
   std::unique_ptr<faiss::CodePacker> packer_;
+  std::vector<uint8_t> blank_;  // a code of zeros
 };
 
 }  // namespace faiss_aps

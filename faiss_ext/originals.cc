@@ -1,6 +1,6 @@
 #include "faiss_ext/originals.h"
 
-#include <absl/container/flat_hash_set.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +9,7 @@
 #include <ranges>
 #include <utility>
 
+#include "faiss_ext/bytes.h"
 #include "faiss_ext/envelope.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/scan/distance.h"
@@ -16,22 +17,6 @@
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
-namespace {
-
-template <class T>
-void write_array(faiss::IOWriter& writer, const std::vector<T>& values) {
-  write_section(writer,
-                {reinterpret_cast<const uint8_t*>(values.data()), sizeof(T) * values.size()});
-}
-
-template <class T>
-void read_array(faiss::IOReader& reader, std::vector<T>& values) {
-  const std::vector<uint8_t> bytes = read_section(reader);
-  values.resize(bytes.size() / sizeof(T));
-  std::copy_n(bytes.begin(), sizeof(T) * values.size(), reinterpret_cast<uint8_t*>(values.data()));
-}
-
-}  // namespace
 
 Originals::Originals(size_t d, Precision precision)
     : d_(d), width_(static_cast<size_t>(precision)) {
@@ -77,13 +62,12 @@ void Originals::prefetch(idx_t id) const {
 }
 
 void Originals::check_new(std::span<const idx_t> ids) const {
-  absl::flat_hash_set<idx_t> seen;
+  boost::unordered_flat_set<idx_t> seen;
   for (size_t row = 0; !from_host() && row < ids.size(); ++row) {
     if (slots_.contains(ids[row]) || !seen.insert(ids[row]).second) {
       fail(
           "cannot add id %d, in row %d: it is in use, and re-ranking keeps one vector for each id. "
-          "Remove or "
-          "update it. Nothing was changed",
+          "Remove or update it. Nothing was changed",
           ids[row], row);
     }
   }
@@ -96,7 +80,12 @@ void Originals::reserve(size_t more, const std::vector<float>& centre) {
   const size_t room = std::max(needed, ids_.size() + ids_.size() / 4);
   if (needed * record_bytes() > records_.size()) records_.resize(room * record_bytes());
   if (needed > ids_.capacity()) ids_.reserve(room);
-  slots_.reserve(needed);
+  if (needed <= slots_.max_load()) return;
+  // Removals use up a table's room too, and only a new table gets that back.
+  decltype(slots_) larger;
+  larger.reserve(room);
+  larger.insert(slots_.begin(), slots_.end());
+  slots_ = std::move(larger);
 }
 
 void Originals::put(idx_t id, const float* x) {
@@ -126,7 +115,7 @@ void Originals::erase(idx_t id) {
 }
 
 void Originals::index_ids() {
-  slots_.erase(slots_.begin(), slots_.end());  // Unlike clear(), this keeps the table.
+  slots_.clear();  // It keeps its table, so nothing here can fail.
   for (size_t slot = 0; slot < ids_.size(); ++slot) slots_[ids_[slot]] = slot;
   ids_are_slots_ =
       std::ranges::equal(ids_, std::views::iota(idx_t{0}, static_cast<idx_t>(ids_.size())));
@@ -139,7 +128,7 @@ void Originals::rename(const std::function<idx_t(idx_t)>& renamed) {
 
 void Originals::clear() {
   ids_ = std::vector<idx_t>();
-  slots_.clear();
+  slots_ = decltype(slots_)();
   ids_are_slots_ = true;
   if (!from_host()) records_.resize(0);
 }
@@ -163,22 +152,23 @@ std::unique_ptr<Originals> Originals::clone() const {
 
 size_t Originals::bytes() const {
   return (records_.in_memory() ? records_.size() : 0) + sizeof(idx_t) * ids_.capacity() +
-         slots_.capacity() * (1 + sizeof(decltype(slots_)::value_type));
+         slots_.bucket_count() * (1 + sizeof(decltype(slots_)::value_type));
 }
 
 void Originals::write(faiss::IOWriter& writer) const {
   write_section(writer, std::array{static_cast<uint8_t>(width_)});
-  write_array(writer, centre_);
-  write_array(writer, ids_);
+  write_section(writer, bytes_of(centre_));
+  write_section(writer, bytes_of(ids_));
   write_bytes(writer, records_.data(), ids_.size() * record_bytes());
 }
 
 std::unique_ptr<Originals> Originals::read(faiss::IOReader& reader, size_t d, bool mapped) {
   const std::vector<uint8_t> width = read_section(reader);
-  auto made = width.at(0) == 0 ? std::make_unique<Originals>(d, nullptr)
-                               : std::make_unique<Originals>(d, static_cast<Precision>(width[0]));
-  read_array(reader, made->centre_);
-  read_array(reader, made->ids_);
+  if (width.size() != 1) fail("the saved originals are damaged");
+  auto made = width[0] == 0 ? std::make_unique<Originals>(d, nullptr)
+                            : std::make_unique<Originals>(d, static_cast<Precision>(width[0]));
+  made->centre_ = from_bytes<float>(read_section(reader));
+  made->ids_ = from_bytes<idx_t>(read_section(reader));
   if (!made->ids_.empty() && (made->centre_.size() != d || made->from_host()))
     fail("the saved originals are damaged");
   const size_t size = made->ids_.size() * made->record_bytes();
@@ -195,6 +185,7 @@ std::unique_ptr<Originals> Originals::read(faiss::IOReader& reader, size_t d, bo
   }
   made->slots_.reserve(made->ids_.size());
   made->index_ids();
+  if (made->slots_.size() != made->ids_.size()) fail("the saved originals are damaged");
   return made;
 }
 

@@ -1,8 +1,8 @@
 // The original vectors of an index with lossy codes, by id: kept here, or supplied by the host.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <faiss/impl/io.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -67,7 +67,7 @@ class Originals {
   std::vector<float> centre_;
   Mapping records_;  // dense: the last one fills each hole
   std::vector<idx_t> ids_;
-  absl::flat_hash_map<idx_t, size_t> slots_;
+  boost::unordered_flat_map<idx_t, size_t> slots_;
   bool ids_are_slots_ = true;  // as after plain adds; it saves a search two cache misses
 };
 

@@ -1,7 +1,7 @@
 // The lists in the order in which one query meets them, worked out only as far as it goes.
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <array>
 #include <cstddef>
@@ -50,7 +50,7 @@ class Route {
   bool with_gaps_ = false;
   std::vector<float> direction_;
   std::vector<Cell> cells_;
-  absl::flat_hash_set<size_t> from_quantizer_;
+  boost::unordered_flat_set<size_t> from_quantizer_;
   scan::Router::Scratch scratch_;
   std::span<const float> expected_;
   std::span<const float> estimated_;  // those of them that the scratch holds

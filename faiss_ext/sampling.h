@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -12,7 +12,7 @@ namespace faiss_aps {
 /// Up to `count` different numbers below n, in random order, the same on every platform.
 inline std::vector<size_t> draw_distinct(size_t n, size_t count) {
   std::mt19937_64 random;
-  absl::flat_hash_set<size_t> taken;
+  boost::unordered_flat_set<size_t> taken;
   std::vector<size_t> drawn;
   while (drawn.size() < std::min(n, count)) {
     const size_t next = random() % n;

@@ -1,7 +1,7 @@
 #include "faiss_ext/standing_queries.h"
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/crc/crc32c.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 #include <array>
@@ -176,7 +176,7 @@ std::vector<size_t> StandingQueries::link_sources(size_t n, const float* x, cons
   for (size_t q = 0; q < rows.size(); ++q) {
     if (!state_.queries[q].source) unlinked.emplace_back(state_.queries[q].source_checksum, q);
   }
-  absl::flat_hash_set<uint32_t> wanted;
+  boost::unordered_flat_set<uint32_t> wanted;
   for (size_t i = 0; n > kFewRows && i < unlinked.size(); ++i) wanted.insert(unlinked[i].first);
   for (size_t row = 0; row < n && !unlinked.empty(); ++row) {
     const uint32_t own = checksum(x + row * d_, d_);

@@ -1,7 +1,10 @@
 #include "faiss_ext/validation.h"
 
+#include <faiss/utils/utils.h>
+
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/scan/distance.h"
@@ -12,6 +15,10 @@ namespace {
 
 // Its square leaves a factor of 300 below the largest float for sums of such squares.
 constexpr float kMaxLength = 1e18F;
+
+// FAISS's largest usual quantizer, IMI2x12. An empty list costs us about 200 bytes and its
+// centroid.
+constexpr size_t kMaxLists = size_t{1} << 24;
 
 }  // namespace
 
@@ -27,8 +34,7 @@ void check_vectors(faiss::idx_t n, const float* x, size_t d, const char* action)
       worst = std::ranges::max_element(x, x + d, {}, [](float v) { return std::abs(v); });
     fail(
         "cannot %s row %d: it holds %g in column %d, and a vector must be finite and shorter than "
-        "%g. "
-        "Nothing was changed",
+        "%g. Nothing was changed",
         action, row, *worst, worst - x, kMaxLength);
   }
 }
@@ -45,13 +51,30 @@ void check_goal(probe::Goal goal) {
   }
 }
 
-void check_space(const faiss::Index& index) {
-  if (index.metric_type != faiss::METRIC_L2 && index.metric_type != faiss::METRIC_INNER_PRODUCT) {
+void check_space(int64_t d, faiss::MetricType metric) {
+  if (metric != faiss::METRIC_L2 && metric != faiss::METRIC_INNER_PRODUCT) {
     fail("metric %d cannot take a recall target: use METRIC_L2 or METRIC_INNER_PRODUCT",
-         static_cast<int>(index.metric_type));
+         static_cast<int>(metric));
   }
-  if (index.d < 1 || static_cast<size_t>(index.d) > scan::kMaxSketchWidth) {
-    fail("dimension %d is outside the valid range 1 to %d", index.d, scan::kMaxSketchWidth);
+  if (d < 1 || static_cast<size_t>(d) > scan::kMaxSketchWidth)
+    fail("dimension %d is outside the valid range 1 to %d", d, scan::kMaxSketchWidth);
+}
+
+void check_list_count(size_t nlist) {
+  if (nlist < 1 || nlist > kMaxLists) {
+    fail("nlist %d is outside the valid range 1 to %d: a few times the root of the count is usual",
+         nlist, kMaxLists);
+  }
+}
+
+void check_faiss_version() {
+  const std::string built_for =
+      absl::StrFormat("%d.%d.%d", FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR, FAISS_VERSION_PATCH);
+  if (const std::string loaded = faiss::get_version(); loaded != built_for) {
+    fail(
+        "this faiss-aps was built for FAISS %s, and the program has loaded FAISS %s. FAISS has no "
+        "stable ABI: load that version, or build faiss-aps again",
+        built_for, loaded);
   }
 }
 

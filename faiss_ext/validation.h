@@ -4,6 +4,7 @@
 #include <faiss/Index.h>
 
 #include <cstddef>
+#include <cstdint>
 
 #include "faiss_ext/probe/outcomes.h"
 
@@ -17,7 +18,13 @@ void check_vectors(faiss::idx_t n, const float* x, size_t d, const char* action)
 
 void check_goal(probe::Goal goal);
 
-/// Throws for a dimension or a metric that we do not support.
-void check_space(const faiss::Index& index);
+/// These throw for what we do not support. Call them before anything of that size is allocated.
+void check_space(int64_t d, faiss::MetricType metric);
+void check_list_count(size_t nlist);
+inline void check_space(const faiss::Index& index) { check_space(index.d, index.metric_type); }
+
+/// Throws if the FAISS that is loaded is not the one whose headers we were compiled with. Call it
+/// before FAISS makes or touches an object of ours.
+void check_faiss_version();
 
 }  // namespace faiss_aps

@@ -40,6 +40,14 @@ bool has_movable_codes(const faiss::IndexIVF& ivf) {
          is_rabitq(ivf);
 }
 
+// Of a subclass of FAISS's lists, we cannot know what else depends on their number.
+bool are_editable(const faiss::InvertedLists& lists) {
+  if (typeid(lists) != typeid(faiss::ArrayInvertedLists) && !is<TrackedLists>(&lists))
+    return is<faiss::BlockInvertedLists>(&lists);
+  const auto& arrays = dynamic_cast<const faiss::ArrayInvertedLists&>(lists);
+  return arrays.nlist > 0 && !is_view(arrays.ids[0]);
+}
+
 }  // namespace
 
 void check_maintainable(const faiss::IndexIVF& ivf) {
@@ -59,13 +67,10 @@ void check_maintainable(const faiss::IndexIVF& ivf) {
         "by one. Use a flat or HNSW one",
         type_name(*ivf.quantizer));
   }
-  const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(ivf.invlists);
-  const bool in_memory = arrays != nullptr ? arrays->nlist > 0 && !is_view(arrays->ids[0])
-                                           : is<faiss::BlockInvertedLists>(ivf.invlists);
-  if (!in_memory || !ivf.own_invlists) {
+  if (!are_editable(*ivf.invlists) || !ivf.own_invlists) {
     fail(
-        "lists that are mapped, on disk or not the index's own cannot be maintained: load the "
-        "index into memory");
+        "lists that are mapped, on disk, of a class of the host's or not the index's own cannot be "
+        "maintained: load the index into memory");
   }
 }
 

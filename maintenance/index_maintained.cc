@@ -1,7 +1,6 @@
-
-
 #include "faiss_aps/maintenance.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
 #include "maintenance/maintainer.h"
 
 namespace faiss_aps {
@@ -9,6 +8,7 @@ namespace {
 
 faiss::IndexIVF& checked(faiss::IndexIVF* ivf) {
   if (ivf == nullptr) fail("the index to maintain is null");
+  check_faiss_version();
   return *ivf;
 }
 

@@ -1,9 +1,9 @@
 #include "maintenance/maintainer.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/container/flat_hash_set.h>
 #include <faiss/IndexHNSW.h>
 #include <faiss/IndexIVFPQ.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -23,11 +23,12 @@ Adaptive& settings_of(faiss::IndexIVF& ivf, std::optional<maintenance::Attachmen
   maintenance::check_maintainable(ivf);
   auto* ours = dynamic_cast<Adaptive*>(&ivf);
   if (ours != nullptr && ours->engine().has_observer()) fail("the index is maintained already");
+  track_lists(ivf);  // They may have been replaced since the index was made.
   return ours != nullptr ? *ours : attachment.emplace(ivf);
 }
 
 void check_new(const faiss::DirectMap& map, std::span<const idx_t> ids) {
-  absl::flat_hash_set<idx_t> seen;
+  boost::unordered_flat_set<idx_t> seen;
   for (const idx_t id : ids) {
     if (map.hashtable.contains(id) || !seen.insert(id).second)
       fail("id %d is in use already. Nothing was changed", id);
@@ -116,8 +117,8 @@ void Maintainer::open_nursery() {
   nursery_->own_fields = quantizer.release() != nullptr;
   nursery_->recall_target = 1;
   nursery_->set_direct_map_type(faiss::DirectMap::Hashtable);
-  nursery_->engine().set_observer(
-      &history_);  // It is never calibrated, so it is exact at any target.
+  // It is never calibrated, so it is exact at any target.
+  nursery_->engine().set_observer(&history_);
 }
 
 void Maintainer::train_now(idx_t n, const float* x) {
@@ -142,8 +143,8 @@ void Maintainer::leave_nursery() {
   export_vectors(nursery_->engine(), ids, vectors);
   const auto n = static_cast<idx_t>(ids.size());
   if (!ivf_.is_trained) train_now(n, vectors.data());
-  engine_.add(n, vectors.data(), ids.data(), nullptr);
   engine_.note_id(nursery_->engine().automatic_ids(1)[0] - 1);
+  engine_.add(n, vectors.data(), ids.data(), nullptr);  // Nothing may fail after this.
   nursery_ = nullptr;
 }
 

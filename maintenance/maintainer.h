@@ -102,8 +102,8 @@ class Maintainer {
   std::optional<maintenance::Attachment> attachment_;
   Adaptive& settings_;
   Engine& engine_;
-  std::unique_ptr<IndexIVFFlatAPS>
-      nursery_;  // holds the vectors, exactly, until the codes can be trained
+  // Holds the vectors, exactly, until the codes can be trained.
+  std::unique_ptr<IndexIVFFlatAPS> nursery_;
   std::optional<GraphOptions> graph_;
   bool automatic_nlist_ = false;
 

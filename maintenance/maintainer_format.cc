@@ -1,9 +1,6 @@
 #include "maintenance/maintainer_format.h"
 
-#include <nlohmann/json.hpp>
-
-#include "faiss_ext/error.h"
-#include "faiss_ext/optional_json.h"
+#include "faiss_ext/cbor.h"
 
 namespace faiss_aps {
 
@@ -20,19 +17,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GraphOptions, neighbours, ef_search, ef_const
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MaintainerState, scheduler, automatic_nlist, graph, waiting_ids,
                                    waiting, last_id)
 
-std::vector<uint8_t> encode_maintainer(const MaintainerState& state) {
-  return nlohmann::json::to_cbor(state);
-}
+std::vector<uint8_t> encode_maintainer(const MaintainerState& state) { return cbor::encode(state); }
 
 MaintainerState decode_maintainer(std::span<const uint8_t> bytes) {
-  MaintainerState state;
-  try {
-    nlohmann::json::from_cbor(bytes).get_to(state);
-  } catch (const nlohmann::json::exception& error) {
-    fail("the saved state is damaged: %s", error.what());
-  }
+  auto state = cbor::decode<MaintainerState>(bytes);
   maintenance::check_options(state.scheduler.options);
   maintenance::check_options({.alpha = state.scheduler.alpha, .latency = state.scheduler.profiled});
+  cbor::require(!state.graph || (state.graph->neighbours > 1 && state.graph->ef_search > 0 &&
+                                 state.graph->ef_construction > 0),
+                "its graph cannot be built");
   return state;
 }
 

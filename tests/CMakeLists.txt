@@ -1,9 +1,15 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
+# The time goes in the library, and -O3 on tests only slows the build.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
+add_library(faiss_aps_test_support STATIC support.cc)
+target_link_libraries(faiss_aps_test_support PUBLIC faiss_aps_data GTest::gmock)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(faiss_aps_tests ${test_sources})
-target_link_libraries(faiss_aps_tests PRIVATE faiss_aps_data GTest::gmock GTest::gtest_main)
+target_link_libraries(faiss_aps_tests PRIVATE faiss_aps_test_support GTest::gtest_main)
 # With one thread, audits come in a fixed order, and so each test repeats exactly.
 gtest_discover_tests(faiss_aps_tests DISCOVERY_MODE PRE_TEST
   PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1 TIMEOUT 600)

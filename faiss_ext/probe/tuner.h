@@ -5,7 +5,7 @@
 // from those alone. When the index has changed, each stream checks its level on some more.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -107,7 +107,7 @@ class Tuner {
     double savings = 0;        // of work, towards the next routine audit
     size_t last_audit = 0;
     std::vector<Audit> pending;
-    absl::flat_hash_map<std::tuple<size_t, size_t, float, float>, Plan> plans;
+    boost::unordered_flat_map<std::tuple<size_t, size_t, float, float>, Plan> plans;
   };
 
   Stream& stream_for(Kind kind);

@@ -131,8 +131,8 @@ struct IndexIVFAdaptive : Stock, Adaptive {
   using Stock::Stock;
   IndexIVFAdaptive() = default;
 
-  /// Takes the quantizer and the lists from `stock`, which is left owning neither.
-  explicit IndexIVFAdaptive(Stock&& stock);
+  /// Shares the quantizer and the lists of `stock`, and owns neither.
+  explicit IndexIVFAdaptive(Stock& stock);
 };
 
 }  // namespace faiss_aps

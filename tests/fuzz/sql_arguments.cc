@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <numeric>
 #include <stdexcept>
 #include <string_view>
@@ -12,13 +11,10 @@
 
 #include "sqlite/options.h"
 #include "sqlite/vectors.h"
+#include "tests/fuzz/require.h"
 
 namespace faiss_aps::sqlite {
 namespace {
-
-void require(bool holds) {
-  if (!holds) std::abort();
-}
 
 double length(const std::vector<float>& x) {
   return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0, std::plus(),

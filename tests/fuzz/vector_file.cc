@@ -9,19 +9,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
 #include <string>
 
+#include "tests/fuzz/require.h"
+
 namespace {
 
 using namespace faiss_aps::cli;
-
-void require(bool holds) {
-  if (!holds) std::abort();
-}
 
 template <class T>
 void read_all(const std::string& path, size_t bytes, Part part, std::optional<size_t> most) {

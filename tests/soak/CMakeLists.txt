@@ -1,0 +1,4 @@
+add_executable(soak soak.cc)
+target_link_libraries(soak PRIVATE faiss_aps_test_support GTest::gtest_main)
+add_test(NAME soak COMMAND soak)
+set_tests_properties(soak PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
