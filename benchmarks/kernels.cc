@@ -60,7 +60,8 @@ void assign_256_among_1024(benchmark::State& state) {
   scan::Router::Scratch scratch;
   std::vector<int64_t> nearest(256);
   std::vector<float> distances(256);
-  while (state.KeepRunning()) router.assign(256, x[1024], nearest.data(), distances.data(), scratch);
+  while (state.KeepRunning())
+    router.assign(256, x[1024], nearest.data(), distances.data(), scratch);
 }
 
 // The argument is the number of keys.

@@ -2,6 +2,7 @@
 
 Each index is built once and kept on disk. A sweep over its knobs finds its best setting for each
 cell. Then the peers that come near the fastest race ours, interleaved, at our measured recall.
+On one thread the clock is the process's CPU time.
 """
 
 import argparse
@@ -60,12 +61,13 @@ def run_index(queries: Any, k: int, effort: float, depth: float, mode: str) -> R
     contender.tune(k, effort, depth, threads)
     labels: Labels = np.empty((0, k), np.int64)
     calls = contender.singly(queries) if single else []
-    start = time.perf_counter()
+    clock = time.process_time if threads == 1 else time.perf_counter
+    start = clock()
     for call, arguments in calls:
         call(*arguments)
     if not single:
         labels = contender.search(queries)
-    return Result(labels, (time.perf_counter() - start) / len(queries), 0, np.empty(0))
+    return Result(labels, (clock() - start) / len(queries), 0, np.empty(0))
 
 
 class Worker(ProcessPoolExecutor):

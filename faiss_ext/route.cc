@@ -77,11 +77,14 @@ std::span<const float> Route::all_distances() {
   };
   if (!holds_query(expected_)) return centroids.router().distances(point_, scratch_);
   if (!holds_query(estimated_)) {
-    const size_t n = std::min<size_t>(errors_.size(), (std::to_address(expected_.end()) - query_) / d);
+    const size_t n =
+        std::min<size_t>(errors_.size(), (std::to_address(expected_.end()) - query_) / d);
     estimated_ = {query_, n * d};
     directions_.resize(centroids.by_direction() ? n * d : 0);
-    for (size_t at = 0; at < directions_.size(); at += d) normalise(query_ + at, d, &directions_[at]);
-    centroids.router().estimate(n, directions_.empty() ? query_ : directions_.data(), scratch_, errors_.data());
+    for (size_t at = 0; at < directions_.size(); at += d)
+      normalise(query_ + at, d, &directions_[at]);
+    centroids.router().estimate(n, directions_.empty() ? query_ : directions_.data(), scratch_,
+                                errors_.data());
   }
   const size_t i = (query_ - estimated_.data()) / d;
   return centroids.router().refine(i, point_, errors_[i], scratch_);

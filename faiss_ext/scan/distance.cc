@@ -34,7 +34,8 @@ HWY_INLINE float sum_terms(const float* a, const float* b, size_t d) {
   for (; i + lanes <= d; i += lanes)
     sums[0] = add_term<kDifference>(hn::LoadU(df, a + i), hn::LoadU(df, b + i), sums[0]);
   if (i < d)
-    sums[1] = add_term<kDifference>(hn::LoadN(df, a + i, d - i), hn::LoadN(df, b + i, d - i), sums[1]);
+    sums[1] =
+        add_term<kDifference>(hn::LoadN(df, a + i, d - i), hn::LoadN(df, b + i, d - i), sums[1]);
   return hn::ReduceSum(df, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 

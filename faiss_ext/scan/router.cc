@@ -36,7 +36,7 @@ constexpr int kCentroidZero = 64;
 constexpr Range kQueryRange{127, 252};
 
 struct Quantised {
-  int8_t* levels;  // padded to whole chunks
+  int8_t* levels;   // padded to whole chunks
   int16_t* starts;  // what each 16-bit sum must start from, to undo kCentroidZero
   float step = 0;
   float squared_norm = 0;
@@ -53,7 +53,8 @@ using Floats = hn::CappedTag<float, 16>;
 using Sums = hn::RebindToSigned<Floats>;
 
 // Rounds x - mean to whole steps. `mean` and `centred` are padded to whole chunks.
-void quantise(const float* x, const float* mean, size_t d, Range range, float* centred, Quantised& out) {
+void quantise(const float* x, const float* mean, size_t d, Range range, float* centred,
+              Quantised& out) {
   const Floats df;
   const Sums di;
   const hn::Rebind<int8_t, Floats> d8;
@@ -65,7 +66,8 @@ void quantise(const float* x, const float* mean, size_t d, Range range, float* c
     auto squares = hn::Zero(df);
     for (size_t i = chunk; i < chunk + kChunk; i += hn::Lanes(df)) {
       const size_t at = std::min(i, d);
-      const auto given = i + hn::Lanes(df) <= d ? hn::LoadU(df, x + i) : hn::LoadN(df, x + at, d - at);
+      const auto given =
+          i + hn::Lanes(df) <= d ? hn::LoadU(df, x + i) : hn::LoadN(df, x + at, d - at);
       const auto v = hn::Sub(given, hn::LoadU(df, mean + i));
       hn::StoreU(v, df, centred + i);
       largest = hn::Max(largest, hn::Abs(v));
@@ -149,7 +151,8 @@ HWY_INLINE void multiply(const Router::Table& table, const Quantised* queries, f
         add_products<kWide>(row, queries, quad, std::min(table.quads, quad + kChunk / 4), pairs);
         HWY_UNROLL(16)
         for (size_t i = 0; i < sums.size(); ++i)
-          sums[i] = hn::Add(sums[i], hn::WidenMulPairwiseAdd(di, hn::BitCast(d16, pairs[i]), hn::Set(d16, 1)));
+          sums[i] = hn::Add(
+              sums[i], hn::WidenMulPairwiseAdd(di, hn::BitCast(d16, pairs[i]), hn::Set(d16, 1)));
       }
     } else {
       add_products<kWide>(row, queries, 0, table.quads, sums);
@@ -188,7 +191,8 @@ size_t find_close(const float* distances, size_t padded, float margin, float flo
       i += hn::Lanes(df);
     }
   }
-  const float nearest = hn::ReduceMin(df, hn::Min(hn::Min(least[0], least[1]), hn::Min(least[2], least[3])));
+  const float nearest =
+      hn::ReduceMin(df, hn::Min(hn::Min(least[0], least[1]), hn::Min(least[2], least[3])));
   const auto limit = hn::Set(df, std::max(nearest + margin, floor));
   size_t n = 0;
   for (size_t first = 0; first < padded; first += kWord) {
@@ -231,7 +235,11 @@ HWY_EXPORT(find_below);
 constexpr float kDoubt = 5;
 
 Router::Router(const float* centroids, size_t count, size_t d)
-    : centroids_(centroids), count_(count), d_(d), mean_(d), padded_mean_(hwy::RoundUpTo(d, kChunk)) {
+    : centroids_(centroids),
+      count_(count),
+      d_(d),
+      mean_(d),
+      padded_mean_(hwy::RoundUpTo(d, kChunk)) {
   std::vector<double> sum(d);
   for (size_t c = 0; c < count; ++c) {
     for (size_t j = 0; j < d; ++j) sum[j] += centroids[c * d + j];
@@ -264,9 +272,11 @@ void Router::make_room(Scratch& scratch) const {
 void Router::update(size_t c) {
   Quantised centroid{own_scratch_.levels.data(), own_scratch_.starts.data()};
   HWY_DYNAMIC_DISPATCH(quantise)
-  (centroids_ + c * d_, padded_mean_.data(), d_, kCentroidRange, own_scratch_.centred.data(), centroid);
+  (centroids_ + c * d_, padded_mean_.data(), d_, kCentroidRange, own_scratch_.centred.data(),
+   centroid);
   uint8_t* column = &table_.levels[4 * (c / kTile * kTile * table_.quads + c % kTile)];
-  for (size_t j = 0; j < d_; ++j) column[j / 4 * 4 * kTile + j % 4] = centroid.levels[j] + kCentroidZero;
+  for (size_t j = 0; j < d_; ++j)
+    column[j / 4 * 4 * kTile + j % 4] = centroid.levels[j] + kCentroidZero;
   table_.steps[c] = centroid.step;
   table_.squared_norms[c] = centroid.squared_norm;
   largest_step_ = std::max(largest_step_, centroid.step);
@@ -303,7 +313,7 @@ std::span<float> Router::refine(size_t i, const float* query, float error, Scrat
   constexpr float kResolved = 30;  // standard errors: beyond it a distance is good to 3%
   const std::span own(&scratch.distances[i * table_.padded], count_);
   const size_t n = HWY_DYNAMIC_DISPATCH(find_close)(own.data(), table_.padded, kDoubt * error,
-                                       kResolved * error, scratch.close.data());
+                                                    kResolved * error, scratch.close.data());
   for (const uint32_t c : std::span(scratch.close).first(n))
     own[c] = squared_distance(query, centroids_ + c * d_, d_);
   return own;

@@ -40,14 +40,15 @@ HWY_INLINE void fold(std::span<const float> keys, float from, float to, std::spa
     for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
       const auto v = hn::LoadU(df, word + i);
       const auto least = hn::LoadU(df, &buckets[at + i]);
-      hn::StoreU(hn::MaskedMinOr(least, hn::Ge(v, hn::Set(df, from)), v, least), df, &buckets[at + i]);
+      hn::StoreU(hn::MaskedMinOr(least, hn::Ge(v, hn::Set(df, from)), v, least), df,
+                 &buckets[at + i]);
     }
   }
 }
 
 // Finds a limit such that [from, limit) holds `count` keys or a few more. It bisects, since a pass
-// that only counts is far cheaper than one that moves keys; and it does so on buckets, four for each
-// key wanted, since few of those keys will share one.
+// that only counts is far cheaper than one that moves keys; and it does so on buckets, four for
+// each key wanted, since few of those keys will share one.
 float narrow(std::span<const float> keys, size_t count, float from, float to, float* room) {
   const Floats df;
   const hn::RebindToSigned<Floats> di;
@@ -95,11 +96,14 @@ size_t collect(std::span<const float> keys, float from, float to, uint64_t* pack
     HWY_UNROLL(8)
     for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
       const auto v = hn::LoadU(df, word + i);
-      found |= hn::BitsFromMask(df, hn::And(hn::Ge(v, hn::Set(df, from)), hn::Lt(v, hn::Set(df, to)))) << i;
+      found |=
+          hn::BitsFromMask(df, hn::And(hn::Ge(v, hn::Set(df, from)), hn::Lt(v, hn::Set(df, to))))
+          << i;
     }
     for_each_bit(found, [&](uint32_t i) {
       const auto bits = std::bit_cast<int32_t>(word[i]);
-      const uint64_t sortable = static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
+      const uint64_t sortable =
+          static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
       packed[n++] = sortable << 32 | (first + i);
     });
   }
@@ -127,9 +131,9 @@ void Selection::reset(std::span<const float> keys) {
 }
 
 std::span<const uint32_t> Selection::next(size_t count, float limit) {
-  if (count < keys_.size()) limit = HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
-  const size_t n =
-      HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, packed_.data());
+  if (count < keys_.size())
+    limit = HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
+  const size_t n = HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, packed_.data());
   done_below_ = std::max(done_below_, limit);
   hwy::VQSort(packed_.data(), n, hwy::SortAscending());
   for (size_t i = 0; i < n; ++i) positions_[i] = static_cast<uint32_t>(packed_[i]);

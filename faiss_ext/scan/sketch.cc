@@ -143,8 +143,9 @@ HWY_INLINE void sum_block(const uint8_t* bits, size_t stride, size_t rows, const
         HWY_UNROLL(4)
         for (size_t i = 0; i < kWide; ++i) {
           const auto v = hn::LoadU(du, bits + i * kLanes);
-          group[i] = hn::Add(group[i], hn::Add(hn::TableLookupBytes(low, hn::And(v, hn::Set(du, 15))),
-                                               hn::TableLookupBytes(high, hn::ShiftRight<4>(v))));
+          group[i] =
+              hn::Add(group[i], hn::Add(hn::TableLookupBytes(low, hn::And(v, hn::Set(du, 15))),
+                                        hn::TableLookupBytes(high, hn::ShiftRight<4>(v))));
         }
       }
     } while (tables < group_end);
@@ -156,7 +157,8 @@ HWY_INLINE void sum_block(const uint8_t* bits, size_t stride, size_t rows, const
   }
   HWY_UNROLL(4)
   for (size_t i = 0; i < kWide; ++i)
-    hn::StoreInterleaved2(hn::Sub(both[i], hn::ShiftLeft<8>(odd[i])), odd[i], d16, sums + i * kLanes);
+    hn::StoreInterleaved2(hn::Sub(both[i], hn::ShiftLeft<8>(odd[i])), odd[i], d16,
+                          sums + i * kLanes);
 }
 
 // With m the sum of look-ups, lower = base + term_weight * term + f * (slope * m + intercept).
@@ -193,9 +195,11 @@ void scan_blocks(const Sketch& sketch, size_t limit, const Sketch* next, const u
       const auto f = hn::PromoteTo(df, hn::LoadU(dbf, factors + i));
       const auto known = hn::MulAdd(hn::LoadU(df, terms + i), hn::Set(df, form.term_weight),
                                     hn::Set(df, form.base));
-      appender.put(i, hn::MulAdd(f, hn::MulAdd(m, hn::Set(df, slope), hn::Set(df, intercept)), known));
+      appender.put(i,
+                   hn::MulAdd(f, hn::MulAdd(m, hn::Set(df, slope), hn::Set(df, intercept)), known));
     }
-    appender.flush(first, count, [&](size_t i) { return unit_error * hwy::F32FromBF16(factors[i]); }, out);
+    appender.flush(
+        first, count, [&](size_t i) { return unit_error * hwy::F32FromBF16(factors[i]); }, out);
     block += block_bytes;
     ahead += block_bytes;
     first_ahead += Sketch::kBlock;

@@ -25,7 +25,8 @@ class Sketch {
   static constexpr size_t kStep = 16;
   static constexpr size_t kFactorBytes = sizeof(float) + sizeof(uint16_t);
 
-  explicit Sketch(size_t width) : rows_(width / 8), lead_blocks_(1 + kLeadBytes / (kBlock * vector_bytes())) {}
+  explicit Sketch(size_t width)
+      : rows_(width / 8), lead_blocks_(1 + kLeadBytes / (kBlock * vector_bytes())) {}
 
   size_t size() const { return size_; }
   size_t rows() const { return rows_; }
