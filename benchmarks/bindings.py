@@ -78,7 +78,8 @@ def groups(index: faiss_aps.Index, queries: Matrix, radius: float, path: Path) -
 
 def compare(name: str, rows: int, rounds: int, path: Path) -> None:
     data = ensure(name)
-    command = [RUNNER.with_name("c_overhead"), data.path("base").parent, str(rows), path]
+    program, folder = RUNNER.with_name("c_overhead"), data.path("base").parent
+    command = [str(part) for part in (program, folder, rows, path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cxx:
         assert cxx.stdin and cxx.stdout
         radius = float(cxx.stdout.readline())

@@ -81,7 +81,7 @@ def recalls(index: ShardedIndex, name: str, base: Matrix, queries: Matrix, metri
 
 def overheads(index: ShardedIndex, queries: Matrix) -> None:
     header("Through Ray", "Call", "ms")
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "search, one query": partial(index.search, queries[:1], K, recall_target=TARGETS[0]),
         "add_with_ids, one vector": partial(index.add_with_ids, queries[:1], [2**40]),
     }

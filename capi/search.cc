@@ -74,8 +74,11 @@ int faiss_aps_search_with_params(const FaissApsIndex* index, int64_t n, const fl
     if (k < 1) fail("k is %d, and must be at least 1", k);
     check_rows(n, distances, k, "distances");
     check_rows(n, labels, k, "labels");
-    stock != nullptr&& n > 0 ? source.search(n, x, k, distances, labels, stock)
-                             : through::search(source, n, x, k, distances, labels, nullptr, ours);
+    if (stock != nullptr && n > 0) {
+      source.search(n, x, k, distances, labels, stock);
+    } else {
+      through::search(source, n, x, k, distances, labels, nullptr, ours);
+    }
   });
 }
 
@@ -100,8 +103,11 @@ int faiss_aps_range_search_with_params(const FaissApsIndex* index, int64_t n, co
     if (out->nq != static_cast<size_t>(n))
       fail("the result has room for %d queries, not %d", out->nq, n);
     if (out->labels != nullptr) fail("the result is filled already: make one for each search");
-    stock != nullptr&& n > 0 ? source.range_search(n, x, radius, out, stock)
-                             : through::range_search(source, n, x, radius, *out, ours);
+    if (stock != nullptr && n > 0) {
+      source.range_search(n, x, radius, out, stock);
+    } else {
+      through::range_search(source, n, x, radius, *out, ours);
+    }
   });
 }
 

@@ -50,7 +50,7 @@ const Hooks* hooks_for(const void* caller) {
 
 // The function that should answer a call of `self` from `caller`.
 template <class Function>
-Function* choose(Function* Hooks::*hook, Function* self, const void* caller) {
+Function* choose(Function* Hooks::* hook, Function* self, const void* caller) {
   const Hooks* hooks = hooks_for(caller);
   if (hooks != nullptr && !hooks->is_inside(caller)) return hooks->*hook;
   Dl_info info{};

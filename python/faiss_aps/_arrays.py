@@ -26,7 +26,7 @@ def as_vectors(x: ArrayLike) -> Floats:
     if array.dtype is not FLOAT32 or not array.flags.c_contiguous or not array.flags.aligned:
         if array.dtype.kind not in "biuf":
             raise TypeError(f"vectors must be real numbers, and these have dtype {array.dtype}")
-        array = np.require(array, FLOAT32, "CA")
+        array = np.require(array, FLOAT32, ["C", "A"])
     if array.ndim == 2:
         return array
     if array.ndim != 1:
@@ -48,7 +48,7 @@ def as_ids(ids: IdsLike) -> Ids:
         )
     if array.dtype.kind == "u" and int(array.max()) > MAX_ID:
         raise ValueError(f"id {array.max()} is above the largest, {MAX_ID}")
-    return np.require(array.reshape(-1), INT64, "CA")
+    return np.require(array.reshape(-1), INT64, ["C", "A"])
 
 
 def as_new_ids(ids: IdsLike) -> Ids:

@@ -179,7 +179,9 @@ class ShardedIndex:
     def reconstruct_batch(self, key: ArrayLike) -> Floats:
         ids = as_ids(key)
         parts = self._layout.rows_by_shard(ids)
-        calls = {shard: ("reconstruct_batch", ((ids[rows],), {})) for shard, rows in parts.items()}
+        calls: dict[int, tuple[Any, ...]] = {
+            shard: ("reconstruct_batch", ((ids[rows],), {})) for shard, rows in parts.items()
+        }
         out = np.empty((len(ids), self.d), np.float32)
         for rows, vectors in zip(parts.values(), self._actors.call("read", calls), strict=True):
             out[rows] = vectors
