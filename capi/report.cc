@@ -2,16 +2,15 @@
 #include <absl/strings/str_replace.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <string>
 
 #include "capi/call.h"
 #include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/optional_json.h"
+#include "faiss_ext/cbor.h"
 
 struct FaissApsReport {
-  nlohmann::json values;
+  faiss_aps::cbor::Value values;  // nlohmann::json has no conversion from std::optional
   std::string text = values.dump();
 };
 
@@ -41,7 +40,7 @@ int faiss_aps_statistics(const FaissApsIndex* index, FaissApsReport** out, Faiss
   return guarded(call, [&] {
     FaissApsReport*& made = cleared(out);
     const Statistics found = statistics(&unwrap(index));
-    nlohmann::json values = found;
+    cbor::Value values = found;
     values["bytes"]["total"] = found.bytes.total();
     made = new FaissApsReport{std::move(values)};
   });
@@ -64,12 +63,12 @@ int faiss_aps_maintain(FaissApsIndex* index, double seconds, FaissApsReport** re
 int faiss_aps_report_number(const FaissApsReport* report, const char* name, double* value,
                             FaissApsCall* call) {
   return guarded(call, [&] {
-    const nlohmann::json& values = required(report, "report")->values;
-    const nlohmann::json::json_pointer path(
+    const cbor::Value& values = required(report, "report")->values;
+    const cbor::Value::json_pointer path(
         "/" + absl::StrReplaceAll(required(name, "name"), {{".", "/"}, {"~", "~0"}}));
     if (!values.contains(path) || !(values[path].is_number() || values[path].is_boolean()))
       fail("the report has no number \"%s\": see faiss_aps_report_json for what it has", name);
-    const nlohmann::json& found = values[path];
+    const cbor::Value& found = values[path];
     *required(value, "value") =
         found.is_boolean() ? static_cast<double>(found.get<bool>()) : found.get<double>();
   });
