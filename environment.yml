@@ -29,4 +29,4 @@ dependencies:
   - scikit-build-core
   - faiss=1.10.0
   - h5py
-  - sqlite
+  - sqlite>=3.38
