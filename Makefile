@@ -1,11 +1,17 @@
 # Each target sets up what it needs from conda-forge, in .deps/.
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# How long the soak and each fuzzer run.
+SECONDS ?= 600
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 ENV := $(CURDIR)/.deps/env
+GCC := "$(ENV)/bin/c++"
 BUILD = cmake --build build -j $(JOBS)
-CONFIGURE = -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/c++" \
+CONFIGURE = -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER=$(GCC) \
   -DCMAKE_C_COMPILER="$(ENV)/bin/cc" -DFAISS_APS_TESTS=ON $(CMAKE_FLAGS)
+SANITIZED := -DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 -DNDEBUG"
+LIKE_GCC = --no-default-config --target=$(shell $(GCC) -dumpmachine) --sysroot=$(shell $(GCC) -print-sysroot) \
+  --gcc-install-dir=$(dir $(shell $(GCC) -print-libgcc-file-name))
 SYSTEM_PYTHON := $(shell command -v python3)
 PYTHON := .deps/benchmarks/bin/python
 WHEEL_PYTHON := .deps/wheel/bin/python
@@ -19,7 +25,7 @@ define create_environment
 	touch $@
 endef
 
-.PHONY: all demo test install wheel sanitize lint datasets benchmarks clean
+.PHONY: all demo test install wheel sanitize fuzz lint datasets benchmarks clean
 
 all: build/build.ninja
 	$(BUILD) --target faiss_aps_products
@@ -39,15 +45,23 @@ install: all
 wheel: build/build.ninja .deps/wheel/ready
 	$(BUILD) --target _core
 	rm -f build/wheel/*.whl dist/faiss_aps-*.whl
-	CXX="$(ENV)/bin/c++" CMAKE_PREFIX_PATH="$(ENV)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	CXX=$(GCC) CMAKE_PREFIX_PATH="$(ENV)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	  $(WHEEL_PYTHON) -m pip wheel . --no-deps --no-build-isolation --wheel-dir build/wheel \
 	  -C build-dir=build/wheel/cmake -C cmake.define.FAISS_APS_LIBRARY="$(CURDIR)/build/lib/libfaiss_aps.so"
 	$(WHEEL_PYTHON) python/bundle.py build/wheel/*.whl build/python/faiss_aps/_core.abi3.so "$(ENV)" dist
 
 sanitize: .deps/env/ready
-	cmake -S . -B build-tsan $(CONFIGURE) -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1" -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG"
-	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests
+	cmake -S . -B build-tsan $(CONFIGURE) $(SANITIZED) -DCMAKE_CXX_FLAGS=-fsanitize=thread
+	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests soak
 	OMP_NUM_THREADS=1 setarch -R build-tsan/bin/faiss_aps_tests --gtest_filter='Concurrency.*:*Concurrent*:*Threads*'
+	OMP_NUM_THREADS=1 FAISS_APS_SOAK_SECONDS=$(SECONDS) setarch -R build-tsan/bin/soak
+
+# libFuzzer needs Clang, which is told to use the headers and libraries of the environment's GCC.
+fuzz: .deps/env/ready .deps/lint/ready
+	cmake -S . -B build-fuzz $(CONFIGURE) $(SANITIZED) -DFAISS_APS_FUZZ=ON -DFAISS_APS_FUZZ_SECONDS=$(SECONDS) \
+	  -DCMAKE_CXX_COMPILER="$(CURDIR)/.deps/lint/bin/clang++-22" -DCMAKE_CXX_FLAGS="$(LIKE_GCC)"
+	cmake --build build-fuzz -j $(JOBS) --target fuzzers
+	setarch -R ctest --test-dir build-fuzz/tests/fuzz --output-on-failure -j $(JOBS)
 
 lint: build/build.ninja .deps/lint/ready
 	PATH="$(CURDIR)/.deps/lint/bin:$$PATH" JOBS=$(JOBS) bash .ci/lint
@@ -75,7 +89,7 @@ benchmarks: wheel datasets
 	$(PYTHON) benchmarks/cluster.py benchmarks/sharding.py
 
 clean:
-	rm -rf build build-tsan dist
+	rm -rf build build-tsan build-fuzz dist
 
 build/build.ninja: .deps/env/ready
 	cmake --fresh -S . -B build $(CONFIGURE) -DFAISS_APS_BENCHMARKS=ON -DFAISS_APS_BUNDLE=ON \

@@ -1,6 +1,9 @@
 add_executable(runner runner.cc)
 target_link_libraries(runner PRIVATE faiss_aps_data)
 
+add_executable(scale scale.cc)
+target_link_libraries(scale PRIVATE faiss_aps_data)
+
 find_package(benchmark CONFIG REQUIRED)
 add_executable(kernels kernels.cc)
 target_link_libraries(kernels PRIVATE faiss_aps_data benchmark::benchmark_main)

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/format_text.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -130,8 +131,8 @@ bool verify(Source& source, const faiss::IOReader& named) {
   source.peek(source.size() - sizeof(footer), reinterpret_cast<char*>(&footer), sizeof(footer));
   if (footer.magic != kMagic) return false;
   if (footer.all_bytes != source.size()) {
-    refuse(named, absl::StrFormat("%d bytes were written, and there are %d", footer.all_bytes,
-                                  source.size()));
+    refuse(named,
+           format_text("%d bytes were written, and there are %d", footer.all_bytes, source.size()));
   }
   absl::crc32c_t checksum{0};
   const uint64_t end = source.size() - kUnchecked;
@@ -212,7 +213,7 @@ std::unique_ptr<faiss::Index> read_envelope(faiss::IOReader& reader, int io_flag
     index.reset(faiss::read_index(&in, io_flags));
   } catch (const faiss::FaissException& error) {
     if (ours) throw;
-    refuse(reader, absl::StrFormat("or is no index; FAISS says: %s", error.what()));
+    refuse(reader, format_text("or is no index; FAISS says: %s", error.what()));
   }
   Magic next{};
   const size_t got = in(next.data(), 1, next.size());

@@ -32,13 +32,15 @@ inline constexpr int kMapViewsFlag = 0;
 #endif
 
 /// RaBitQ came in 1.11.
-inline bool is_rabitq([[maybe_unused]] const faiss::IndexIVF& ivf) {
 #if __has_include(<faiss/IndexIVFRaBitQ.h>)
+inline constexpr bool kHasRabitq = true;
+inline bool is_rabitq(const faiss::IndexIVF& ivf) {
   return typeid(ivf) == typeid(faiss::IndexIVFRaBitQ);
-#else
-  return false;
-#endif
 }
+#else
+inline constexpr bool kHasRabitq = false;
+inline bool is_rabitq(const faiss::IndexIVF& /*ivf*/) { return false; }
+#endif
 
 /// The bytes of heap that a list holds.
 template <class List>

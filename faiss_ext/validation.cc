@@ -7,6 +7,7 @@
 #include <string>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/format_text.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/sketch.h"
 
@@ -69,7 +70,7 @@ void check_list_count(size_t nlist) {
 
 void check_faiss_version() {
   const std::string built_for =
-      absl::StrFormat("%d.%d.%d", FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR, FAISS_VERSION_PATCH);
+      format_text("%d.%d.%d", FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR, FAISS_VERSION_PATCH);
   if (const std::string loaded = faiss::get_version(); loaded != built_for) {
     fail(
         "this faiss-aps was built for FAISS %s, and the program has loaded FAISS %s. FAISS has no "

@@ -1,5 +1,4 @@
 // When maintenance runs: in slices that writes pay for, on a thread, or to the end when asked.
-#include <absl/strings/str_format.h>
 #include <faiss/IndexHNSW.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/format_text.h"
 #include "faiss_ext/probe/parallel.h"
 #include "maintenance/maintainer.h"
 
@@ -31,19 +31,18 @@ double seconds_since(Clock::time_point start) {
 }
 
 std::string summarise(const MaintenanceReport& report, bool dry_run) {
-  const std::string basis =
-      report.queries_seen > 0
-          ? absl::StrFormat("judged on the last %d queries", report.queries_seen)
-          : "with no query history, so queries were taken to follow the data";
-  const std::string rest = absl::StrFormat("%d failed verification%s", report.discarded,
-                                           report.finished ? "" : "; work is left");
+  const std::string basis = report.queries_seen > 0
+                                ? format_text("judged on the last %d queries", report.queries_seen)
+                                : "with no query history, so queries were taken to follow the data";
+  const std::string rest = format_text("%d failed verification%s", report.discarded,
+                                       report.finished ? "" : "; work is left");
   if (report.splits + report.merges + report.refinements + report.compactions == 0) {
-    return absl::StrFormat(
+    return format_text(
         "Nothing to do: no split or merge would pay, no list is oversized and none has drifted "
         "(%s; %s).",
         basis, rest);
   }
-  return absl::StrFormat(
+  return format_text(
       "%s %d, merged %d, refined %d and compacted %d lists, to save a predicted %.2g us per query "
       "(%s; %s).",
       dry_run ? "Would have split" : "Split", report.splits, report.merges, report.refinements,

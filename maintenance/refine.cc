@@ -1,7 +1,6 @@
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
 
+#include "faiss_ext/format_text.h"
 #include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
@@ -40,7 +39,7 @@ void verify_refinement(const Situation& now, Proposal& proposal) {
   proposal.drift = has_direction ? drift - 1.5 / static_cast<double>(count) : 0;
   action.committed = proposal.drift > now.least_drift;
   action.reason =
-      absl::StrFormat("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
+      format_text("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
 }
 
 }  // namespace faiss_aps::maintenance

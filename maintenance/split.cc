@@ -1,8 +1,7 @@
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "faiss_ext/format_text.h"
 #include "faiss_ext/training.h"
 #include "maintenance/centre_set.h"
 #include "maintenance/plan.h"
@@ -91,11 +90,10 @@ void verify_split(const Situation& now, Proposal& proposal) {
   const bool gains = action.delta < -least_gain(now.latency);
   action.committed = gains || proposal.forced;
   if (action.committed && !gains) {
-    action.reason = absl::StrFormat("it is %.1f times the mean size", load.size / now.mean_size());
+    action.reason = format_text("it is %.1f times the mean size", load.size / now.mean_size());
   } else {
-    action.reason =
-        absl::StrFormat("with alpha %.2f, from %.0f replayed queries, it %s", action.alpha,
-                        replayed.readers, gains ? "pays" : "does not pay");
+    action.reason = format_text("with alpha %.2f, from %.0f replayed queries, it %s", action.alpha,
+                                replayed.readers, gains ? "pays" : "does not pay");
   }
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <random>
 
+#include "faiss_ext/faiss_versions.h"
 #include "tests/maintained.h"
 
 namespace faiss_aps::test {
@@ -103,23 +104,26 @@ TEST_P(Families, RandomOperationsAgreeWithAMap) {
   check(*plain, fast_scan ? 0.6 : 0.95, !fast_scan);
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Families,
-                         testing::Values(Family{"Maintain,IVF,APS", faiss::METRIC_INNER_PRODUCT},
-                                         Family{"Maintain,IVF8_HNSW8,Flat", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8,SQ8", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8,SQ4", faiss::METRIC_INNER_PRODUCT},
-                                         Family{"Maintain,IVF8,PQ8np", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8_HNSW8,PQ4np,APS",
-                                                faiss::METRIC_INNER_PRODUCT},
-                                         Family{"Maintain,IVF8,PQ4np,APS,Rerank", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8,PQ16x4fs", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8,PQ16x4fsr", faiss::METRIC_L2},
-                                         Family{"Maintain,IVF8,RQ3x4_Nfloat", faiss::METRIC_L2}),
-                         [](const auto& info) {
-                           std::string name = info.param.first;
-                           std::ranges::replace(name, ',', '_');
-                           return name;
-                         });
+std::vector<Family> families() {
+  std::vector<Family> all{{"Maintain,IVF,APS", faiss::METRIC_INNER_PRODUCT},
+                          {"Maintain,IVF8_HNSW8,Flat", faiss::METRIC_L2},
+                          {"Maintain,IVF8,SQ8", faiss::METRIC_L2},
+                          {"Maintain,IVF8,SQ4", faiss::METRIC_INNER_PRODUCT},
+                          {"Maintain,IVF8,PQ8np", faiss::METRIC_L2},
+                          {"Maintain,IVF8_HNSW8,PQ4np,APS", faiss::METRIC_INNER_PRODUCT},
+                          {"Maintain,IVF8,PQ4np,APS,Rerank", faiss::METRIC_L2},
+                          {"Maintain,IVF8,PQ16x4fs", faiss::METRIC_L2},
+                          {"Maintain,IVF8,PQ16x4fsr", faiss::METRIC_L2},
+                          {"Maintain,IVF8,RQ3x4_Nfloat", faiss::METRIC_L2}};
+  if (kHasRabitq) all.emplace_back("Maintain,IVF8,RaBitQ", faiss::METRIC_L2);
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, Families, testing::ValuesIn(families()), [](const auto& info) {
+  std::string name = info.param.first;
+  std::ranges::replace(name, ',', '_');
+  return name;
+});
 
 TEST(MaintainedWrites, AnUpsertMovesAnIdAndItsLastRowCounts) {
   const Data data = mixture(20'000, 32, 2001);
