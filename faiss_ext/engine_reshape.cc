@@ -102,6 +102,7 @@ void Engine::add_lists(const Reshape& change) {
     store_->editable_lists().set_count(before);
     searchers_.reset();
     store_.reset();
+    stamp_ = 0;
     resize_rows(quantizer, before);
     centres_.resize(before * d);
     ivf_.nlist = before;
