@@ -17,10 +17,15 @@ using Action = std::function<void(faiss::Index&)>;
 // doubled or changed shows in it.
 using Contents = std::vector<std::pair<idx_t, float>>;
 
+Answer search_lists(const faiss::Index& index, const Vectors& queries, size_t k,
+                    size_t lists = 1'000'000) {
+  faiss::SearchParametersIVF params;
+  params.nprobe = lists;
+  return search(index, queries, k, &params);
+}
+
 Contents contents(const faiss::Index& index) {
-  faiss::SearchParametersIVF all_lists;
-  all_lists.nprobe = 1'000'000;
-  const Answer all = search(index, Vectors(1, kD), index.ntotal + 1, &all_lists);
+  const Answer all = search_lists(index, Vectors(1, kD), index.ntotal + 1);
   EXPECT_EQ(all.labels.values.back(), -1);
   Contents found;
   for (idx_t i = 0; i < index.ntotal; ++i)
@@ -40,10 +45,9 @@ bool succeeds(absl::FunctionRef<void()> work) {
 
 // The sketches, the lists' shapes and the direct map must agree with the lists.
 void expect_usable(faiss::Index& index, const Vectors& queries) {
-  const Answer exact = search(index, queries, 1, at(1));
-  faiss::SearchParametersIVF nearly_all;
-  nearly_all.nprobe = find_adaptive(&index)[0]->ivf().nlist - 1;
-  EXPECT_EQ(search(index, queries, 1, &nearly_all).distances.values, exact.distances.values);
+  const Answer exact = search_lists(index, queries, 1);
+  const size_t nearly_all = find_adaptive(&index)[0]->ivf().nlist - 1;
+  EXPECT_EQ(search_lists(index, queries, 1, nearly_all).distances.values, exact.distances.values);
   const CancelScope skip_calibration([] { return true; });
   EXPECT_EQ(index.remove_ids(faiss::IDSelectorArray(1, exact.labels[0])), 1);
 }
@@ -119,10 +123,11 @@ TEST_F(OutOfMemory, InARemovalUnderAnIdMap) {
   });
 }
 
+// With too few vectors to calibrate on, which has a test of its own and is slow.
 TEST_F(OutOfMemory, InMaintenance) {
   for (const char* description : {"IVF2_HNSW8,Flat,APS", "IVF2,SQ8"}) {
     SCOPED_TRACE(description);
-    expect_all_or_nothing(*make(description, true, 700), [&](faiss::Index& index) {
+    expect_all_or_nothing(*make(description, true, 500), [&](faiss::Index& index) {
       const MaintenanceReport report = maintain(&index);
       ASSERT_GT(report.splits, 0);
     });
