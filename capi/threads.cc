@@ -1,6 +1,7 @@
 #include "capi/threads.h"
 
 #include <atomic>
+#include <typeinfo>
 
 #include "capi/call.h"
 #include "capi/settings.h"
@@ -20,6 +21,9 @@ int checked_limit(int most) {
 }  // namespace
 
 int max_threads(const faiss::Index& index) {
+  // The walk below would add a tenth to the write of one vector.
+  if (typeid(index) == typeid(IndexMaintained))
+    return static_cast<const IndexMaintained&>(index).settings().max_threads;
   const std::vector<Adaptive*> ours = find_adaptive(const_cast<faiss::Index*>(&index));
   return ours.empty() ? default_max_threads.load() : ours[0]->max_threads;
 }

@@ -23,6 +23,7 @@ struct Free {
 using Index = std::unique_ptr<FaissApsIndex, Free<faiss_aps_free>>;
 using Filter = std::unique_ptr<FaissApsFilter, Free<faiss_aps_filter_free>>;
 using Parameters = std::unique_ptr<FaissApsParameters, Free<faiss_aps_parameters_free>>;
+using RangeResult = std::unique_ptr<FaissApsRangeResult, Free<faiss_aps_range_result_free>>;
 using Report = std::unique_ptr<FaissApsReport, Free<faiss_aps_report_free>>;
 
 /// Makes C calls, and throws if they fail.

@@ -17,6 +17,15 @@ double distance_from(float score, Metric metric) {
   return metric == Metric::cosine ? std::clamp(1.0 - score, 0.0, 2.0) : 0.0 - score;
 }
 
+// The score that just fails to be within `distance`, since a range search is strict.
+float radius_beyond(double distance, Metric metric) {
+  if (metric == Metric::l2)
+    return std::nextafter(static_cast<float>(std::pow(std::max(distance, 0.0), 2)), INFINITY);
+  if (metric == Metric::cosine && distance >= 2) return -INFINITY;
+  const double score = (metric == Metric::cosine ? 1 : 0) - distance;
+  return std::nextafter(static_cast<float>(score), -INFINITY);
+}
+
 }  // namespace
 
 Nearest::Nearest(Table& table, Query& query, bool in_order)
@@ -30,6 +39,8 @@ Nearest::Nearest(Table& table, Query& query, bool in_order)
   if (query.recall) call_(faiss_aps_parameters_set_recall_target, made, *query.recall);
   if (query.confidence) call_(faiss_aps_parameters_set_confidence, made, *query.confidence);
   make_filter();
+  if (k_ > 0 && !query.k && query.limit == 0 && !in_order && std::isfinite(query.farthest))
+    search_range();
   search_until_found();
 }
 
@@ -86,6 +97,23 @@ void Nearest::search() {
     if (!given_.contains(ids[i]) && !(in_order_ && distance < reached_))
       hits_.push_back({ids[i], distance});
   }
+}
+
+void Nearest::search_range() {
+  const Metric metric = table_.options.metric;
+  FaissApsRangeResult* made = nullptr;
+  call_(faiss_aps_range_result_new, &made, 1);
+  const RangeResult result(made);
+  call_(faiss_aps_range_search_with_params, table_.mirror.current(), 1, query_.vector.data(),
+        radius_beyond(query_.farthest, metric), parameters_.get(), made);
+  const size_t* lims = nullptr;
+  const float* scores = nullptr;
+  const int64_t* ids = nullptr;
+  call_(faiss_aps_range_result_get, made, &lims, &scores, &ids);
+  hits_.reserve(lims[1]);
+  for (size_t i = 0; i < lims[1]; ++i) hits_.push_back({ids[i], distance_from(scores[i], metric)});
+  std::ranges::sort(hits_, {}, &Hit::distance);
+  k_ = 0;
 }
 
 void Nearest::search_until_found() {

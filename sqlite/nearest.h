@@ -2,6 +2,7 @@
 //
 // With k there is one search. Without, there are ever wider ones for as long as SQLite asks for
 // rows. So LIMIT works under joins and conditions too, where SQLite does not tell us of it.
+// A bound on the distance with no order and no limit asks for all such rows: one range search.
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
@@ -33,6 +34,7 @@ class Nearest {
   void make_filter();
   void aim_higher();
   void search();
+  void search_range();
   void search_until_found();
 
   Table& table_;

@@ -29,6 +29,7 @@ Number as_number(sqlite3_value* value) {
 }  // namespace
 
 std::optional<int64_t> as_integer(sqlite3_value* value) {
+  if (sqlite3_value_type(value) == SQLITE_INTEGER) return sqlite3_value_int64(value);
   Rowids equal;
   equal.narrow(SQLITE_INDEX_CONSTRAINT_EQ, value);
   return equal.least == equal.most ? std::optional(equal.least) : std::nullopt;

@@ -104,6 +104,32 @@ def test_offset_and_a_bound_on_distance(db):
     inside = np.flatnonzero(np.linalg.norm(ROWS - Q, axis=1) < 2.5).tolist()
     assert len(inside) > 10
     assert sorted(column(db, sql + " and distance < 2.5", Q)) == inside
+    assert sorted(column(db, sql + " and distance < 2.5 order by distance", Q)) == inside
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize(("rows", "index"), [(60, "IVF,APS"), (3000, "IVF,APS"), (3000, "IVF,SQ8")])
+def test_a_bound_on_distance_holds_at_its_edge(metric, rows, index):
+    db = filled(ROWS[:rows], options=f", metric={metric}, index='{index}'")
+    sql = "select rowid, distance from v where embedding match ? and rowid > 5"
+    ranked = db.execute(sql + " and k = 1e9", [Q]).fetchall()
+    exact = " and recall = 1" * (index == "IVF,APS")
+    for edge in [-1e300, *(distance for _, distance in ranked[:40]), 1e300]:
+        for operator, inside in [("<", edge.__gt__), ("<=", edge.__ge__)]:
+            found = db.execute(f"{sql}{exact} and distance {operator} ?", [Q, edge]).fetchall()
+            wanted = [row for row in ranked if inside(row[1])]
+            if exact:
+                assert sorted(found) == sorted(wanted)
+            else:
+                assert {row[0] for row in found} <= {row[0] for row in wanted}
+                assert len(found) >= len(wanted) // 2
+
+
+def test_a_bound_on_distance_meets_the_target(db):
+    queries = vectors(500, seed=3)
+    wanted = sum(np.count_nonzero(np.linalg.norm(ROWS - query, axis=1) < 2) for query in queries)
+    sql = "select count(*) from v where embedding match ? and distance < 2 and recall = 0.9"
+    assert 0.89 <= sum(column(db, sql, query)[0] for query in queries) / wanted < 1
 
 
 @pytest.mark.parametrize("source", ["v join docs", "docs join v", "v cross join docs"])
