@@ -36,6 +36,8 @@ def as_vectors(x: ArrayLike) -> Floats:
 
 def as_ids(ids: IdsLike) -> Ids:
     """Return contiguous int64 ids. What would have to be rounded or cut is refused."""
+    if type(ids) is np.ndarray and ids.dtype is INT64 and ids.ndim == 1 and ids.flags.carray:
+        return ids  # The steps below take as long as removing an id.
     array = np.asarray(list(ids) if isinstance(ids, Set) else ids)
     if array.ndim > 1:
         raise ValueError(f"ids must have shape (n,), and these have {array.shape}: use ravel()")

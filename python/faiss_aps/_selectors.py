@@ -136,6 +136,8 @@ def _count(value: Any, most: int) -> int:
 
 def lists_ids(sel: Filter) -> bool:
     """Tell whether `sel` is plain ids, and not a selector, a range or a mask."""
+    if isinstance(sel, np.ndarray):
+        return sel.dtype.kind != "b"
     if isinstance(sel, IDSelector) or (isinstance(sel, range) and sel.step == 1):
         return False
     if type(sel).__module__.partition(".")[0] == "faiss":
@@ -149,10 +151,10 @@ def as_selector(sel: Filter) -> IDSelector:
     """Return a selector for ids, a range of them, or a boolean mask that is indexed by id."""
     if isinstance(sel, IDSelector):
         return sel
+    if isinstance(sel, range) and sel.step == 1:
+        return IDSelectorRange(sel.start, max(sel.start, sel.stop))
     if lists_ids(sel):
         return IDSelectorBatch(sel)
-    if isinstance(sel, range):
-        return IDSelectorRange(sel.start, max(sel.start, sel.stop))
     mask = np.asarray(sel)
     if mask.ndim != 1:
         raise ValueError(f"a mask must have shape (n,), and this has {mask.shape}")
