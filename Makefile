@@ -80,6 +80,7 @@ benchmarks: wheel datasets
 	$(PYTHON) benchmarks/peers.py
 	$(PYTHON) benchmarks/operations.py
 	build/bin/c_overhead .deps/data/sift
+	cmake --install build --prefix build/prefix
 	$(PYTHON) benchmarks/sql.py
 	$(PYTHON) benchmarks/sql.py --large
 	$(PYTHON) benchmarks/commands.py times sift --rows 1000000

@@ -1,6 +1,6 @@
 """The SQLite table on sift: beside sqlite-vec, and what its writes and reopening cost.
 
-With --large, instead a table of over 1 GB.
+With --large, instead a table of over 1 GB. First: cmake --install build --prefix build/prefix
 """
 
 import argparse
@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import sqlite_vec
 
-from datasets import CACHE, Matrix
+from datasets import Matrix
 from harness import Case, Result, Truth, header, interleave, row
 
-BUILT = CACHE.parent.parent / "build" / "lib" / "faiss_aps_sqlite.so"
-EXTENSION = os.environ.get("FAISS_APS_SQLITE", str(BUILT))
+# Only an installed extension loads beside the C++ runtime that NumPy brings.
+INSTALLED = Path(__file__).parent.parent / "build" / "prefix" / "lib" / "faiss_aps_sqlite.so"
+EXTENSION = os.environ.get("FAISS_APS_SQLITE", str(INSTALLED))
 K = 10
 SEARCH = f"select rowid, distance from v where embedding match ? and k = {K}"
 INSERT = "insert into v(rowid, embedding) values (?, ?)"

@@ -54,8 +54,8 @@ int report_failure(const std::string& what, bool json) {
 
 }  // namespace
 
-int main(int argc,
-         char** argv) {  // NOLINT(bugprone-exception-escape): only with no memory to print
+// NOLINTNEXTLINE(bugprone-exception-escape): only with no memory to print
+int main(int argc, char** argv) {
   Arguments given;
   try {
     given = parse_arguments(argc, argv);

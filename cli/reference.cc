@@ -109,8 +109,8 @@ class FromFile final : public Reference {
 
   Vectors fetch(std::span<const idx_t> labels) const override {
     // In the file's order, so that a compressed chunk is unpacked once.
-    std::vector<std::pair<size_t, size_t>> order;
-    for (size_t i = 0; i < labels.size(); ++i) order.emplace_back(row_of(labels[i]), i);
+    std::vector<std::pair<size_t, size_t>> order(labels.size());
+    for (size_t i = 0; i < labels.size(); ++i) order[i] = {row_of(labels[i]), i};
     std::ranges::sort(order);
     Vectors rows(labels.size(), file_.columns());
     for (const auto& [row, i] : order) std::ranges::copy(read(row, 1).values, rows[i]);

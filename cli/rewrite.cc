@@ -33,7 +33,8 @@ IndexPtr load_ivf(const std::string& path) {
 // Flat and PQ indexes have subclasses with a target. The others get theirs from IndexMaintained.
 void give_target(IndexPtr& index, bool maintained) {
   const Progress progress("sketching and calibrating");
-  const std::type_info& type = typeid(*Anatomy(*index).leaf);
+  const faiss::Index& leaf = *Anatomy(*index).leaf;
+  const std::type_info& type = typeid(leaf);
   if (type == typeid(faiss::IndexIVFFlat) || type == typeid(faiss::IndexIVFPQ)) {
     faiss::Index* upgraded = upgrade(index.get());
     std::ignore = index.release();  // upgrade() has taken it

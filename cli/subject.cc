@@ -105,7 +105,7 @@ std::optional<double> Subject::centroid_offset() const {
                                 CHAR_BIT * parts.ivf->code_size < kLeastBits * parts.ivf->d;
   if (parts.maintained != nullptr || from_short_codes) return std::nullopt;
   constexpr double kPairs = 2000;  // for a standard error below 0.01
-  const double lists = static_cast<double>(parts.ivf->nlist);
+  const auto lists = static_cast<double>(parts.ivf->nlist);
   std::vector<idx_t> labels =
       catalogue.sample(static_cast<size_t>(kPairs + std::sqrt(2 * kPairs * lists)));
   labels.erase(std::ranges::unique(labels).begin(), labels.end());

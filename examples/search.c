@@ -7,6 +7,7 @@ enum { D = 16, N = 5000, K = 5 };
 
 int main(void) {
   static float vectors[N * D];
+  /* NOLINTNEXTLINE(misc-predictable-rand): any numbers will do */
   for (int i = 0; i < N * D; ++i) vectors[i] = (float)rand() / (float)RAND_MAX;
 
   FaissApsCall call = {0}; /* receives the message if a call fails */

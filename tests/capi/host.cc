@@ -22,6 +22,7 @@ bool runtime_works() {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): that fails the test, as it should
 int main(int argc, char** argv) {
   if (argc != 2 || !runtime_works()) return 1;
   void* library = dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL);
