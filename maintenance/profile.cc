@@ -88,10 +88,12 @@ LatencyTable profile(const ListStore& store) {
     return kQueries * kCentroids;
   });
 
-  // A search also ranks lists, but small lists give better estimates: the two about cancel.
-  const double fixed = rounded_to(per_vector, std::max(per_visit, per_vector));
-  return {{{0, fixed}, {kLong, fixed + kLong * per_vector}},
-          rounded_to(per_vector, std::max(per_centroid, per_vector / 4))};
+  // A larger list has longer residuals and so worse estimates. The re-ranks and the selection which
+  // that adds cost about as much as its scan.
+  const double unit = 2 * per_vector;
+  const double fixed = rounded_to(unit, std::max(per_visit, unit));
+  return {{{0, fixed}, {kLong, fixed + kLong * unit}},
+          rounded_to(unit, std::max(per_centroid, unit / 8))};
 }
 
 std::string hardware_name() {

@@ -280,6 +280,8 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   has_work_ = false;
   if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
   if (notes_.size() != store.centroids().size()) notes_.assign(store.centroids().size(), {});
+  // Until then it is unknown how many lists a query reads, and all would look too small.
+  if (!engine_.steering().calibrated()) calibrate();
   const LatencyTable latency = current_latency();
   const Snapshot seen = recent_queries();
   Situation now{engine_,
