@@ -82,8 +82,10 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
     request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
                           [&] { return rule_.ranker().footprint(frontier); });
   }
-  if (rule == &rule_ && request.learning && signature &&
-      steering.tuner.observe(rule_.kind(), request.goal, *signature, account_.work)) {
+  if (rule != &rule_ || !request.learning || !signature) return hits_;
+  const ListShapes& shapes = store_.shapes();
+  const probe::Age age{shapes.last_renewal(scanner_.route()[0].list), shapes.renewals()};
+  if (steering.tuner.observe(rule_.kind(), request.goal, *signature, age, account_.work)) {
     audit(steering, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
   }
   return hits_;

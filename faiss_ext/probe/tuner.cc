@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace faiss_aps::probe {
 namespace {
@@ -24,6 +25,9 @@ constexpr double kMargin = 1.0;
 constexpr size_t kAuditsPerEpoch = 14;
 constexpr size_t kChangingWindow = 320;
 constexpr double kChangingMargin = 1.3;
+// Queries may follow the change, which is then larger for them than for the index. So of the first
+// few after it, each that falls in a renewed list outdates its share of the audits.
+constexpr size_t kWatched = 32;
 
 // Routine audits may take this share of the work, and as much again is put by for learning.
 constexpr double kAuditShare = 0.012;
@@ -216,18 +220,30 @@ void Tuner::set_epoch(size_t epoch) {
 }
 
 // New audits take the place of the oldest. The setting stays as it is until they say otherwise.
-void Tuner::check_again(Stream& stream) const {
-  const size_t passed = std::min(epoch_ - std::min(epoch_, stream.epoch), kChangingWindow);
-  const size_t outdated = std::min(kChangingWindow, kAuditsPerEpoch * passed);
-  stream.epoch = epoch_;
-  stream.outcomes.keep_last(kChangingWindow - outdated);
+void Tuner::follow_changes(Stream& stream, Age age) const {
+  Watch& watch = stream.watch;
+  size_t outdated = 0;
+  if (stream.epoch != epoch_) {
+    const size_t passed = epoch_ - std::min(epoch_, std::exchange(stream.epoch, epoch_));
+    outdated = kAuditsPerEpoch * std::min(passed, kChangingWindow);
+    watch = {.since = watch.now, .left = kWatched, .paid = outdated};
+  } else if (watch.left > 0) {
+    --watch.left;
+    watch.owed += age.renewed > watch.since ? kChangingWindow / kWatched : 0;
+    outdated = std::max(watch.owed, watch.paid) - watch.paid;
+    watch.paid += outdated;
+  }
+  watch.now = age.now;
+  if (outdated == 0) return;
+  const size_t known = std::min(stream.outcomes.size(), kChangingWindow);
+  stream.outcomes.keep_last(known - std::min(known, outdated));
   stream.audits = stream.outcomes.size() + stream.pending.size();
 }
 
-bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, double work) {
+bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, double work) {
   const std::scoped_lock lock(mutex_);
   Stream& stream = stream_for(kind);
-  if (stream.epoch != epoch_) check_again(stream);
+  follow_changes(stream, age);
   if (stream.drift.add(signature, stream.spread)) begin_again(stream, kind);
   ++stream.queries;
   if (epoch_ == 0 && !stream.trusting && stream.queries == Drift::kSettled && may_trust(kind) &&

@@ -49,6 +49,12 @@ struct Plan {
   float reach = 0;  ///< of an audit's survey
 };
 
+/// Of a query's first list, on a clock that the index's changes advance.
+struct Age {
+  size_t renewed;  ///< when half of its vectors had last come or gone
+  size_t now;
+};
+
 /// What one audit learned.
 struct Audit {
   Trace trace;
@@ -96,12 +102,22 @@ class Tuner {
   Plan plan(Kind kind, Goal goal);
 
   /// Counts a finished query. Returns true if it should be audited.
-  bool observe(Kind kind, Goal goal, const Signature& signature, double work);
+  bool observe(Kind kind, Goal goal, const Signature& signature, Age age, double work);
 
   void learn(Kind kind, Goal goal, const Audit& audit);
 
  private:
+  // Over the first queries after a change.
+  struct Watch {
+    size_t since = 0;  // the clock at the last query before it
+    size_t now = 0;
+    size_t left = 0;  // queries
+    size_t owed = 0;  // audits
+    size_t paid = 0;
+  };
+
   struct Stream : Learned {
+    Watch watch;
     Signature spread{};
     size_t audits_wanted = 0;  // before the level is known well enough
     double savings = 0;        // of work, towards the next routine audit
@@ -115,7 +131,7 @@ class Tuner {
   Setting choose_setting(const Stream& stream, Kind kind, Goal goal) const;
   bool may_trust(Kind kind) const;
   void begin_again(Stream& stream, Kind kind);
-  void check_again(Stream& stream) const;
+  void follow_changes(Stream& stream, Age age) const;
   void digest(Stream& stream, Kind kind, Goal goal);
 
   mutable std::mutex mutex_;
