@@ -9,6 +9,7 @@
 #include <faiss/IndexIVFRaBitQ.h>
 #endif
 
+#include <algorithm>
 #include <typeinfo>
 #include <vector>
 
@@ -42,14 +43,28 @@ inline constexpr bool kHasRabitq = false;
 inline bool is_rabitq(const faiss::IndexIVF& /*ivf*/) { return false; }
 #endif
 
+/// The std::vector behind a list. It is empty for a view.
+template <class List>
+auto& storage_of(List& list) {
+  if constexpr (requires { list.owned_data; }) {
+    return list.owned_data;
+  } else {
+    return list;
+  }
+}
+
 /// The bytes of heap that a list holds.
 template <class List>
 size_t heap_bytes(const List& list) {
-  if constexpr (requires { list.owned_data; }) {
-    return list.owned_data.capacity() * sizeof(typename List::value_type);
-  } else {
-    return list.capacity() * sizeof(typename List::value_type);
-  }
+  return storage_of(list).capacity() * sizeof(typename List::value_type);
+}
+
+/// Makes room for `size` values, with a quarter to spare where resize() would double the memory.
+template <class List>
+void grow(List& list, size_t size) {
+  if (size <= storage_of(list).capacity() || is_view(list)) return;
+  storage_of(list).reserve(std::max(size, list.size() + list.size() / 4));
+  list.resize(list.size());  // From 1.11 it keeps a pointer of its own.
 }
 
 }  // namespace faiss_aps

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "faiss_ext/faiss_versions.h"
+
 namespace faiss_aps {
 
 /// FAISS calls the overrides from many threads at once, on different lists.
@@ -37,6 +39,7 @@ struct TrackedLists : faiss::ArrayInvertedLists {
 
   void resize(size_t list, size_t size) override {
     count_edit(list);
+    grow(codes[list], size * code_size);
     ArrayInvertedLists::resize(list, size);
   }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/probe/parallel.h"
@@ -129,10 +130,14 @@ void Maintainer::train_now(idx_t n, const float* x) {
     const size_t per_list = automatic_nlist_ ? 128 : ivf_.cp.min_points_per_centroid;
     engine_.set_nlist(std::max<size_t>(1, std::min(wanted, n / std::max<size_t>(per_list, 1))));
   }
-  const absl::Cleanup restore = [this, least = ivf_.cp.min_points_per_centroid] {
-    ivf_.cp.min_points_per_centroid = least;
+  // FAISS would warn about a single list, and about a sample whose size we chose.
+  faiss::ClusteringParameters unused;
+  auto* with_pq = dynamic_cast<faiss::IndexIVFPQ*>(&ivf_);
+  faiss::ClusteringParameters& codes = with_pq != nullptr ? with_pq->pq.cp : unused;
+  const absl::Cleanup restore = [&, before = std::pair(ivf_.cp, codes)] {
+    std::tie(ivf_.cp, codes) = before;
   };
-  ivf_.cp.min_points_per_centroid = 1;  // FAISS would warn about a single list.
+  ivf_.cp.min_points_per_centroid = codes.min_points_per_centroid = 1;
   engine_.train(n, x);
 }
 
