@@ -148,7 +148,7 @@ int choose_plan(sqlite3_index_info& info) {
       continue;
     }
     if (searches && role == kEqual && sqlite3_vtab_in(&info, i, 1) != 0) role = kList;
-    roles += role;
+    roles.push_back(role);
     info.aConstraintUsage[i] = {static_cast<int>(roles.size()),
                                 static_cast<unsigned char>(!is_hint)};
   }

@@ -103,7 +103,7 @@ bool is_inside(const void* address) {
 }  // namespace
 }  // namespace faiss_aps::preload
 
-const faiss_aps::preload::Hooks faiss_aps_preload_hooks = [] {
+constexpr faiss_aps::preload::Hooks faiss_aps_preload_hooks = [] {
   using namespace faiss_aps::preload;
   return Hooks{.index_factory = make,
                .clone_index = clone,
