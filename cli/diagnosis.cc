@@ -46,11 +46,13 @@ Finding too_few_probes(const Symptoms& seen) {
             "Its audits correct that within about a thousand searches. To do it now: `faiss-aps "
             "upgrade INDEX -o NEW --queries QUERIES`."};
   }
-  return {
-      "too_few_probes", evidence,
-      absl::StrFormat("Raise nprobe from %d to %d, or let each query choose: `faiss-aps upgrade "
-                      "INDEX -o NEW --recall %.4g`.",
-                      seen.nprobe, seen.nprobe_needed, seen.goal)};
+  // A target above the ceiling cannot be met. With none named, an index aims just below it.
+  const std::string target =
+      seen.ceiling < seen.goal ? "" : absl::StrFormat(" --recall %.4g", seen.goal);
+  return {"too_few_probes", evidence,
+          absl::StrFormat("Raise nprobe from %d to %d, or let each query choose: `faiss-aps "
+                          "upgrade INDEX -o NEW%s`.",
+                          seen.nprobe, seen.nprobe_needed, target)};
 }
 
 Finding compression(const Symptoms& seen) {

@@ -9,6 +9,7 @@ The model, all-MiniLM-L6-v2 (Sentence-Transformers, 90 MB), is downloaded on fir
 
 import argparse
 import ast
+import io
 import re
 import sys
 import sysconfig
@@ -76,6 +77,8 @@ def main() -> None:
     parser.add_argument("--text", nargs="+", type=Path, help="UTF-8 files to search")
     parser.add_argument("--recall", type=float, default=0.95, help="the recall target")
     arguments = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The terminal may not have every character.
 
     found = paragraphs(arguments.text) if arguments.text else docstrings()
     sources = {" ".join(text.split()): source for source, text in found if text.strip()}

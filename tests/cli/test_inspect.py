@@ -49,7 +49,9 @@ def test_an_over_compressed_index_is_named_with_its_ceiling():
 
 def test_two_faults_are_both_named_and_the_larger_comes_first():
     stock("i", "IVF64,SQ4", nprobe=1)
-    assert causes(report("inspect", "i", *ORIGINALS)) == ["too_few_probes", "compression"]
+    found = report("inspect", "i", *ORIGINALS)
+    assert causes(found) == ["too_few_probes", "compression"]
+    assert "--recall" not in found["findings"][0]["remedy"]  # The goal is above the ceiling.
 
 
 def test_check_gives_an_exit_code():
