@@ -86,7 +86,8 @@ class Bench {
                  rows_);
     absl::PrintF("|---|---|---|---|---|\n");
     for (const Group& group : groups()) {
-      const Comparison native = compare(group, *c, *cxx_);
+      const Comparison native =
+          group.is_write ? compare_on_twins(group) : compare(group, *c, *cxx_);
       std::vector<Comparison> sql;
       if (group.has_sql) sql = {compare(group, *wal, *c), compare(group, *journal, *c)};
       for (size_t i = 0; i < group.steps.size(); ++i) {
@@ -143,6 +144,7 @@ class Bench {
     return {.steps = {{names[0], calls, add, rows},
                       {names[1], calls, upsert, rows},
                       {names[2], calls, remove, rows}},
+            .rounds = 13,
             .is_write = true};
   }
 
@@ -198,6 +200,13 @@ class Bench {
     for (size_t i = 0; i < micros.size(); ++i)
       out.push_back({median(micros[i]), median(ratios[i])});
     return out;
+  }
+
+  // On one index, the maintenance that one side's writes call for would fall on the other's.
+  Comparison compare_on_twins(const Group& group) const {
+    const std::unique_ptr<faiss::Index> one(faiss_aps::clone_index(index_.get()));
+    const std::unique_ptr<faiss::Index> other(faiss_aps::clone_index(index_.get()));
+    return compare(group, *c_layer(*one), *cxx_layer(*other));
   }
 
   Vectors base_;
