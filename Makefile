@@ -79,11 +79,12 @@ benchmarks: wheel datasets
 	$(PYTHON) benchmarks/streaming.py
 	$(PYTHON) benchmarks/peers.py
 	$(PYTHON) benchmarks/operations.py
+	build/bin/c_overhead .deps/data/sift 10000
 	build/bin/c_overhead .deps/data/sift
 	cmake --install build --prefix build/prefix
 	$(PYTHON) benchmarks/sql.py
 	$(PYTHON) benchmarks/sql.py --large
-	$(PYTHON) benchmarks/commands.py times sift --rows 1000000
+	$(PYTHON) benchmarks/commands.py times sift --rows 10000 1000000
 	$(PYTHON) benchmarks/commands.py causes fashion sift words
 	$(PYTHON) -m pip install --force-reinstall --no-deps dist/faiss_aps-*.whl
 	$(PYTHON) benchmarks/bindings.py
