@@ -115,7 +115,9 @@ faiss::Index* clone_index(const faiss::Index* index) {
     copy = clone_as_stock(*index);
   });
   revive(copy, std::move(ours));
-  only_leaf(copy.get()).adaptive()->max_threads = leaf.adaptive()->max_threads;
+  Adaptive& twin = *only_leaf(copy.get()).adaptive();
+  twin.max_threads = leaf.adaptive()->max_threads;
+  twin.parallel_query = leaf.adaptive()->parallel_query;
   return copy.release();
 }
 

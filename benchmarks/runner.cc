@@ -95,6 +95,7 @@ class Runner {
   json set(const json& command) {
     faiss_aps::Adaptive& adaptive = *faiss_aps::find_adaptive(index_.get()).at(0);
     adaptive.learning = command.value("learning", adaptive.learning);
+    adaptive.parallel_query = command.value("parallel_query", adaptive.parallel_query);
     if (command.contains("background")) maintained().set_background(command["background"]);
     if (command.contains("geometry")) {
       faiss_aps::ProbeOptions options{faiss_aps::find_geometry(command["geometry"])};

@@ -48,7 +48,7 @@ int run(const FaissApsIndex* handle, int64_t n, const float* x, const FaissApsPa
   return guarded(call, [&] {
     const faiss::Index& index = unwrap(handle);
     check_rows(n, x, index.d, "x");
-    const probe::ThreadLimit limit(n == 1 ? 1 : max_threads(index));
+    const probe::ThreadLimit limit(max_threads(index, n == 1));
     const auto* parameters = reinterpret_cast<const faiss::SearchParameters*>(given);
     with_filter(parameters != nullptr ? parameters->sel : nullptr, [&] {
       const auto* ours = dynamic_cast<const Parameters*>(parameters);

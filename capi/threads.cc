@@ -18,14 +18,20 @@ int checked_limit(int most) {
   return most;
 }
 
-}  // namespace
-
-int max_threads(const faiss::Index& index) {
+const Adaptive* settings_of(const faiss::Index& index) {
   // The walk below would add a tenth to the write of one vector.
   if (typeid(index) == typeid(IndexMaintained))
-    return static_cast<const IndexMaintained&>(index).settings().max_threads;
+    return &static_cast<const IndexMaintained&>(index).settings();
   const std::vector<Adaptive*> ours = find_adaptive(const_cast<faiss::Index*>(&index));
-  return ours.empty() ? default_max_threads.load() : ours[0]->max_threads;
+  return ours.empty() ? nullptr : ours[0];
+}
+
+}  // namespace
+
+int max_threads(const faiss::Index& index, bool for_one_query) {
+  const Adaptive* ours = settings_of(index);
+  if (for_one_query && (ours == nullptr || !ours->parallel_query)) return 1;
+  return ours != nullptr ? ours->max_threads : default_max_threads.load();
 }
 
 FaissApsIndex* make_index(absl::FunctionRef<faiss::Index*()> make) {
@@ -45,6 +51,12 @@ int faiss_aps_set_default_max_threads(int most, FaissApsCall* call) {
 int faiss_aps_set_max_threads(FaissApsIndex* index, int most, FaissApsCall* call) {
   return guarded(call, [&] {
     change_settings(index, [&](Adaptive& part) { part.max_threads = checked_limit(most); });
+  });
+}
+
+int faiss_aps_set_parallel_query(FaissApsIndex* index, int on, FaissApsCall* call) {
+  return guarded(call, [&] {
+    change_settings(index, [&](Adaptive& part) { part.parallel_query = on != 0; });
   });
 }
 

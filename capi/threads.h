@@ -10,7 +10,7 @@
 namespace faiss_aps::capi {
 
 /// The index's own limit. A stock index has none, and gets the default.
-int max_threads(const faiss::Index& index);
+int max_threads(const faiss::Index& index, bool for_one_query = false);
 
 /// Makes an index under the default limit, which the index then keeps.
 FaissApsIndex* make_index(absl::FunctionRef<faiss::Index*()> make);

@@ -93,13 +93,14 @@ Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
 void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
                  const faiss::SearchParameters* params, Sink sink) {
   if (n < 0 || (n > 0 && x == nullptr)) fail("cannot search for %d queries at %p", n, x);
-  const probe::ThreadLimit limit(n == 1 ? 1 : settings_.max_threads);
+  const probe::ThreadLimit limit(n == 1 && !settings_.parallel_query ? 1 : settings_.max_threads);
   refresh();
   store();
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   const size_t k = wanted.is_range() ? kUsualK : wanted.k;
   const probe::Goal goal = goal_for(k, ours);
   Request request = make_request(wanted, aim_for(k, goal), params);
+  request.scan.parallel = n == 1 && omp_get_max_threads() > 1;
   const probe::CodeLoss& loss = steering_->gauges.code_loss;
   std::optional<Filter> filter;
   if (const faiss::IDSelector* selector = selector_of(params)) {

@@ -9,6 +9,7 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   options_ = options;
   error_scale_ = error_scale;
   reader_->set_query(query);
+  crew_.begin(query);
   matches_.begin(options.filter, options.filter_name, options.batch);
   vectors_read_ = confirmed_ = 0;
   was_cut_ = false;
@@ -31,6 +32,7 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   epsilon_ = epsilon;
   settled_ = shortlist_.size;
   scattered_.clear();
+  if (options_.parallel && read_together(first, results)) return;
 
   for (uint32_t slot = first; slot < open_.size(); ++slot) {
     if (slot + 1 < open_.size()) {
@@ -44,7 +46,7 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
     read(slot, epsilon, results);
     slots_.resize(shortlist_.size, slot);
   }
-  for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, 0, 0, results);
+  for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, results);
 }
 
 void ListScanner::confirm_likely(float epsilon, probe::Results& results) {
@@ -58,6 +60,50 @@ void ListScanner::confirm_likely(float epsilon, probe::Results& results) {
 void ListScanner::confirm_rest(probe::Results& results) {
   settle(std::span(shortlist_.lower).first(shortlist_.size), 0, results);
   open_.clear();
+}
+
+// What read() does for each list from `first` on, if they are worth the threads. Returns whether
+// so.
+bool ListScanner::read_together(uint32_t first, probe::Results& results) {
+  constexpr size_t kWorthThreads = size_t{1} << 20;  // coordinates
+  const std::span stage = std::span(open_).subspan(first);
+  size_t vectors = 0;
+  for (const Open& open : stage) vectors += open.view.size;
+  if (vectors * store_.ivf().d < kWorthThreads || vectors > options_.most_vectors - vectors_read_ ||
+      !results.full() || (matches_.filtered() && matches_.is_sparse()))
+    return false;
+
+  const auto can_estimate = [this](const ListView& view) {
+    return epsilon_ < probe::kInfinity && store_.is_current(view);
+  };
+  crew_.draft(stage.size(),
+              [&, bound = results.bound()](ListReader& reader, size_t i, scan::Shortlist& out) {
+                const ListView& view = stage[i].view;
+                if (can_estimate(view)) {
+                  if (i + 1 < stage.size()) reader.prefetch_list(stage[i + 1].view);
+                  reader.shortlist(view, epsilon_ * error_scale_, bound, out);
+                  return;
+                }
+                out.reserve(view.size);
+                for (uint32_t offset = 0; offset < view.size; ++offset) {
+                  if (const float key = reader.key(view, offset); key <= bound)
+                    out.push(key, 0, offset);
+                }
+              });
+  vectors_read_ += vectors;
+  for (size_t i = 0; i < stage.size(); ++i) {
+    const size_t before = shortlist_.size;
+    crew_.take(i, shortlist_);
+    if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist_);
+    if (can_estimate(stage[i].view)) {
+      slots_.resize(shortlist_.size, first + i);
+      continue;
+    }
+    for (size_t at = before; at < shortlist_.size; ++at)
+      offer(stage[i], {{shortlist_.lower[at], stage[i].rank, shortlist_.offset[at]}}, results);
+    shortlist_.size = before;
+  }
+  return true;
 }
 
 // Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
@@ -95,9 +141,9 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
       scattered_.emplace_back(slot, offset);
     }
   } else if (test_first) {
-    for (const uint32_t offset : passed) confirm(open, offset, 0, 0, results);
+    for (const uint32_t offset : passed) confirm(open, offset, results);
   } else {
-    for (uint32_t offset = 0; offset < view.size; ++offset) confirm(open, offset, 0, 0, results);
+    for (uint32_t offset = 0; offset < view.size; ++offset) confirm(open, offset, results);
   }
 }
 
@@ -107,37 +153,53 @@ void ListScanner::settle(std::span<const float> keys, size_t first, probe::Resul
   // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
   constexpr size_t kBytesAhead = 4096;
   const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
+  constexpr size_t kWorthThreads = 32768;  // coordinates
+  const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
   selection_.reset(keys);
   // One batch gives a bound, and the next takes all that is below it.
   for (size_t left = keys.size(); left > 0;) {
     const size_t count = results.full() ? left : 2 * results.capacity();
     const auto batch = selection_.next(count, results.bound());
-    size_t fetched = 0;
-    for (size_t i = 0; i < batch.size(); ++i) {
+    const auto locate = [&](size_t i) {
+      const size_t at = first + batch[i];
+      return std::pair<const ListView&, uint32_t>(open_[slots_[at]].view, shortlist_.offset[at]);
+    };
+    std::span<const float> known;  // keys from the crew, of the next candidates
+    for (size_t i = 0, fetched = 0; i < batch.size(); ++i) {
       if (keys[batch[i]] >= results.bound()) return;
-      for (; fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
-        const size_t soon = first + batch[fetched];
-        if (keys[batch[fetched]] < results.bound())
-          reader_->prefetch(open_[slots_[soon]].view, shortlist_.offset[soon]);
+      if (options_.parallel && known.empty() && i + together <= batch.size()) {
+        known = crew_.keys(together, [&](size_t j) { return locate(i + j); });
+        fetched = i + together;
+      }
+      for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
+        const auto [view, offset] = locate(fetched);
+        if (keys[batch[fetched]] < results.bound()) reader_->prefetch(view, offset);
       }
       const size_t at = first + batch[i];
+      const auto [view, offset] = locate(i);
+      const float key = known.empty() ? reader_->key(view, offset) : known.front();
+      known = known.subspan(known.empty() ? 0 : 1);
       const float error = shortlist_.error[at] * error_scale_;
       const float lower = std::exchange(shortlist_.lower[at], probe::kInfinity);
-      confirm(open_[slots_[at]], shortlist_.offset[at], lower + epsilon_ * error, error, results);
+      const Open& open = open_[slots_[at]];
+      offer(open, {{key, open.rank, offset}, lower + epsilon_ * error, error}, results);
     }
     if (count >= left || batch.empty()) return;
     left -= batch.size();
   }
 }
 
-void ListScanner::confirm(const Open& open, uint32_t offset, float estimate, float error,
-                          probe::Results& results) {
-  if (options_.left_out == Position{static_cast<uint32_t>(open.view.list), offset}) return;
-  const probe::Neighbour neighbour{reader_->key(open.view, offset), open.rank, offset};
+void ListScanner::confirm(const Open& open, uint32_t offset, probe::Results& results) {
+  offer(open, {{reader_->key(open.view, offset), open.rank, offset}}, results);
+}
+
+void ListScanner::offer(const Open& open, probe::Sighting seen, probe::Results& results) {
+  const auto list = static_cast<uint32_t>(open.view.list);
+  if (options_.left_out == Position{list, seen.neighbour.offset}) return;
   ++confirmed_;
-  results.push(neighbour);
-  if (options_.sightings != nullptr && neighbour.key <= open.worth_noting)
-    options_.sightings->push_back({neighbour, estimate, error});
+  results.push(seen.neighbour);
+  if (options_.sightings != nullptr && seen.neighbour.key <= open.worth_noting)
+    options_.sightings->push_back(seen);
 }
 
 }  // namespace faiss_aps

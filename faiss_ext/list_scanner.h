@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "faiss_ext/crew.h"
 #include "faiss_ext/list_store.h"
 #include "faiss_ext/matches.h"
 #include "faiss_ext/probe/survey.h"
@@ -23,12 +24,13 @@ class ListScanner final : public probe::Scanner {
     uint32_t filter_name = 0;  ///< see FilterNames
     uint64_t batch = 0;        ///< see Matches::begin
     size_t most_vectors = std::numeric_limits<size_t>::max();
+    bool parallel = false;  ///< whether heavy steps may use all threads
     std::optional<Position> left_out;
     std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter
   };
 
-  ListScanner(const ListStore& store, std::unique_ptr<ListReader> reader)
-      : store_(store), reader_(std::move(reader)), route_(store) {}
+  ListScanner(const ListStore& store, const MakeReader& make_reader)
+      : store_(store), reader_(make_reader()), crew_(make_reader), route_(store) {}
 
   /// The route must be begun too. `error_scale` multiplies the reader's standard errors.
   void begin(const float* query, const Options& options, float error_scale);
@@ -52,13 +54,15 @@ class ListScanner final : public probe::Scanner {
     float worth_noting;  // no replay has a use for a key beyond this
   };
 
+  bool read_together(uint32_t first, probe::Results& results);
   void read(uint32_t slot, float epsilon, probe::Results& results);
   void settle(std::span<const float> keys, size_t first, probe::Results& results);
-  void confirm(const Open& open, uint32_t offset, float estimate, float error,
-               probe::Results& results);
+  void confirm(const Open& open, uint32_t offset, probe::Results& results);
+  void offer(const Open& open, probe::Sighting seen, probe::Results& results);
 
   const ListStore& store_;
   std::unique_ptr<ListReader> reader_;
+  Crew crew_;
   Route route_;
   Matches matches_;
   Options options_;

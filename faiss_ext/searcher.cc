@@ -9,8 +9,10 @@ namespace faiss_aps {
 Searcher::Searcher(const ListStore& store, const Originals* originals)
     : store_(store),
       certain_epsilon_(originals != nullptr ? probe::kInfinity : store.codec().certain_epsilon()),
-      scanner_(store, originals != nullptr ? make_reranking_reader(store, *originals)
-                                           : store.codec().reader()) {}
+      scanner_(store, [&store, originals] {
+        return originals != nullptr ? make_reranking_reader(store, *originals)
+                                    : store.codec().reader();
+      }) {}
 
 const probe::Frontier& Searcher::run(const Steering& steering, const float* query,
                                      const Request& request, probe::StopRule& rule) {

@@ -1,5 +1,6 @@
 // A maintained index among threads, and across a fork. `make sanitize` runs these under
 // ThreadSanitizer.
+#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +54,28 @@ TEST(Concurrency, SearchesSeeEachVectorOnceDuringWritesAndMaintenance) {
   threads.clear();
   EXPECT_GT(maintained(index).totals().splits, 3);
   EXPECT_EQ(index->ntotal, kUntouched + 15 * kBatch);
+}
+
+// Counts on OpenMP for its threads, so it is kept out of the runs under ThreadSanitizer.
+TEST(ParallelQuery, GivesTheAnswersOfOneThread) {
+  const Data data = mixture(12'000, 512, 20);
+  const int before = omp_get_max_threads();
+  for (const char* description : {"IVF16,APS", "IVF16,PQ8x4np,APS0.95,Rerank"}) {
+    const IndexPtr index = build(data, description);
+    adaptive(index).learning = false;
+    omp_set_num_threads(3);
+    faiss::IDSelectorRange half(0, 6000);
+    for (const SearchParametersAPS& params : {at(0.999F), at(1), at(0.999F, &half), at(1, &half)}) {
+      for (size_t row = 0; row < data.queries.rows; ++row) {
+        const Vectors query = data.queries.slice(row, 1);
+        adaptive(index).parallel_query = false;
+        const Answer alone = search(*index, query, 1000, params);
+        adaptive(index).parallel_query = true;
+        ASSERT_TRUE(search(*index, query, 1000, params) == alone) << description << row;
+      }
+    }
+    omp_set_num_threads(before);
+  }
 }
 
 TEST(Fork, AChildCanSearchWriteAndSave) {

@@ -58,6 +58,9 @@ class Adaptive {
   /// The most threads that a batch, an add or training may use. 0 leaves it to OpenMP.
   int max_threads = 0;
 
+  /// If true, a single query may use those threads too, in the steps that are heavy enough.
+  bool parallel_query = false;
+
   /// Calibrates on sample queries, which are not kept. A thousand are enough.
   void calibrate(idx_t n, const float* queries);
 

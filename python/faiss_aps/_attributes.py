@@ -84,6 +84,8 @@ class Attributes:
     """If false, no query is audited, and the same query always gets the same answer."""
     max_threads = Setting[int](partial(as_integer, least=0, most=MAX_INT))
     """The most threads that a batch, an add or training may use. 0 leaves it to OpenMP."""
+    parallel_query = Setting(_flag)
+    """If true, one heavy query may use those threads too."""
     background = Setting(_flag)
     """If true, a thread does the maintenance that would otherwise follow each write."""
     verbose = Setting(_flag)

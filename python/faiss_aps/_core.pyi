@@ -47,6 +47,7 @@ class Handle:
     adaptive: bool
     learning: bool
     max_threads: int
+    parallel_query: bool
     background: bool
     def search(
         self, x: Floats, d: Floats, i: Ids, settings: Settings | None, vectors: Floats | None, /

@@ -28,7 +28,7 @@ from ._selectors import Filter, as_selector, lists_ids
 
 BYTES_PER_NUMBER = {"fp32": 4, "fp16": 2, "sq8": 1}
 # A file leaves these out, but a copy should behave as its original does.
-UNSAVED = ("max_codes", "max_threads")
+UNSAVED = ("max_codes", "max_threads", "parallel_query")
 
 
 class DirectMap:

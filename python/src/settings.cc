@@ -61,6 +61,7 @@ void bind_settings(HandleClass& handle) {
   bind_field(handle, "adaptive", settings_in, &Adaptive::adaptive);
   bind_field(handle, "learning", settings_in, &Adaptive::learning);
   bind_field(handle, "max_threads", settings_in, &Adaptive::max_threads);
+  bind_field(handle, "parallel_query", settings_in, &Adaptive::parallel_query);
   handle.def_ro("d", &Handle::d)
       .def_prop_ro("metric_type", [](const Handle& self) { return static_cast<int>(self.metric); })
       .def_prop_ro("ntotal", &Handle::ntotal)

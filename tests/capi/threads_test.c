@@ -81,6 +81,7 @@ int main(void) {
   single_queries_start_nothing();
 
   OK(faiss_aps_set_max_threads(shared, 2, &call));
+  OK(faiss_aps_set_parallel_query(shared, 1, &call));
   CHECK(recall(shared, NULL, NULL) > 0.9 && count_threads() == 2);
   OK(faiss_aps_set_default_max_threads(3, &call));
   faiss_aps_free(filled("IVF64,APS"));

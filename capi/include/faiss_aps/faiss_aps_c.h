@@ -118,6 +118,9 @@ int faiss_aps_set_learning(FaissApsIndex* index, int on, FaissApsCall* call);
 /* [alone] The most threads that a batch, a write or training may use. 0 leaves it to OpenMP. */
 int faiss_aps_set_max_threads(FaissApsIndex* index, int most, FaissApsCall* call);
 
+/* [alone] While on, one heavy query may use those threads too. */
+int faiss_aps_set_parallel_query(FaissApsIndex* index, int on, FaissApsCall* call);
+
 /* [alone] Lets an IVF index find vectors by id, for about 40 bytes each. A maintained one can
  * already. */
 int faiss_aps_make_direct_map(FaissApsIndex* index, FaissApsCall* call);
