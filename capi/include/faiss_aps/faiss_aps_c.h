@@ -223,7 +223,7 @@ int faiss_aps_parameters_set_stats(FaissApsParameters* parameters, FaissApsQuery
 
 void faiss_aps_parameters_free(FaissApsParameters* parameters);
 
-/* ---- Searching. A single query starts no thread. ---- */
+/* ---- Searching. A single query starts no thread, unless parallel_query is on. ---- */
 
 /* [read] Fills n * k distances and labels, nearest first. A missing result has the label -1. */
 int faiss_aps_search(const FaissApsIndex* index, int64_t n, const float* x, int64_t k,
