@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -227,49 +228,46 @@ def run_hnswlib(stream: Stream, recall: float) -> Run:
     return run
 
 
-def beside_fresh(ours: Ours, stream: Stream) -> tuple[float, int, float]:
-    """Return our speed over a fresh build's at its best nlist, that nlist, and its build time."""
+def at_equal_recall(indexes: list[Ours], truth: Truth) -> list[float]:
+    """Time is close to a power of the share missed, so two targets give it at exactly TARGET."""
+    runs = [
+        partial(index.search, truth.queries, K, target=target, threads=1)
+        for index in indexes
+        for target in (TARGET - 0.02, TARGET + 0.02)
+    ]
+    missed = np.log([1 - truth.recalls(run().labels).mean() for run in runs]).reshape(-1, 2)
+    seconds = np.log(interleave(runs, rounds=5, pause=0)).reshape(-1, 2)
+    lines = map(partial(np.polyfit, deg=1), missed, seconds)
+    return [float(np.exp(np.polyval(line, np.log(1 - TARGET)))) for line in lines]
+
+
+def beside_fresh(ours: Ours, stream: Stream) -> tuple[list[float], int, float]:
+    """Compare with a fresh build at its best nlist, as the writes left ours and after maintain().
+
+    Return our two speeds over its, its nlist, and its build time for one vector. All are timed as
+    loaded from a file, so that none is favoured by where its lists lie in memory.
+    """
     rows = np.flatnonzero(stream.live)
-    queries = np.concatenate([step.truth.queries for step in stream.steps if step.truth][-3:])
-    truth = Truth(stream.base, queries, stream.metric, stream.live)
+    queries = np.concatenate([step.truth.queries for step in stream.steps if step.truth][-2:])
+    counts = [int(factor * np.sqrt(len(rows))) for factor in (1, 2, 4)]
+    with ExitStack() as stack:
 
-    def at_equal_recall(index: Ours, other: Ours) -> list[float]:
-        # Time is close to a power of the share missed, so two targets give it at exactly TARGET.
-        targets = (TARGET - 0.02, TARGET + 0.02)
-        runs = [
-            partial(each.search, queries, K, target=t, threads=1)
-            for each in (index, other)
-            for t in targets
-        ]
-        missed = np.log([1 - truth.recalls(run().labels).mean() for run in runs])
-        seconds = np.log(interleave(runs, rounds=9, pause=0))
-        return [
-            float(
-                np.exp(
-                    np.polyval(
-                        np.polyfit(missed[i : i + 2], seconds[i : i + 2], 1), np.log(1 - TARGET)
-                    )
-                )
-            )
-            for i in (0, 2)
-        ]
+        def copy_of_ours() -> Ours:
+            copy = stack.enter_context(Ours())
+            copy.call("load", path=ours.save())
+            copy.call("set", learning=False)
+            return copy
 
-    ours.call("set", learning=False)
-    found = []
-    for factor in (1, 2, 4):
-        lists = int(factor * np.sqrt(len(rows)))
-        with Ours() as fresh:
-            built = fresh.call(
-                "build",
-                base=stream.base[rows],
-                ids=rows,
-                metric=stream.metric,
-                index=f"IVF{lists},APS",
-            )
-            fresh.call("set", learning=False)
-            own, theirs = at_equal_recall(ours, fresh)
-        found.append((theirs / own, lists, built["seconds"] / len(rows)))
-    return min(found)
+        indexes, seconds = [copy_of_ours()], []
+        ours.call("maintenance", finish=True)
+        indexes.append(copy_of_ours())
+        build = partial(ours.call, "build", base=stream.base[rows], ids=rows, metric=stream.metric)
+        for lists in counts:
+            seconds.append(build(index=f"IVF{lists},APS")["seconds"])
+            indexes.append(copy_of_ours())
+        times = at_equal_recall(indexes, Truth(stream.base, queries, stream.metric, stream.live))
+    best = int(np.argmin(times[2:]))
+    return [times[2 + best] / own for own in times[:2]], counts[best], seconds[best] / len(rows)
 
 
 def rebuilding_time(stream: Stream, seconds_per_vector: float) -> float:
@@ -310,7 +308,7 @@ def compare(streams: Iterator[Stream], peers: bool) -> dict[str, dict[str, Run]]
         "Recall, least to most",
         "Search + update (s)",
         "Lists",
-        "Speed beside fresh (its lists)",
+        "Speed beside fresh, and after maintain() (its lists)",
         "Maintenance / rebuilding",
         *(("Frozen", "Rebuilt", "hnswlib") if peers else ()),
     )
@@ -319,7 +317,7 @@ def compare(streams: Iterator[Stream], peers: bool) -> dict[str, dict[str, Run]]
         with Ours() as ours:
             own = run_ours(ours, stream)
             totals = ours.call("maintenance")
-            speed, lists, per_vector = beside_fresh(ours, stream)
+            speeds, lists, per_vector = beside_fresh(ours, stream)
         runs[stream.name] = by_index = {"faiss-aps": own}
         if peers:
             recall = float(np.mean(own.recalls))
@@ -332,7 +330,7 @@ def compare(streams: Iterator[Stream], peers: bool) -> dict[str, dict[str, Run]]
             f"{min(own.recalls):.3f} to {max(own.recalls):.3f}",
             f"{own.search:.2f} + {own.update:.2f}",
             totals["lists"],
-            f"{speed:.2f}× ({lists})",
+            f"{speeds[0]:.2f}×, {speeds[1]:.2f}× ({lists})",
             f"{totals['seconds'] / rebuilding_time(stream, per_vector):.2f}",
             *(f"{run.total / own.total:.1f}×" for run in list(by_index.values())[1:]),
         )
@@ -403,7 +401,7 @@ def neglect(stream: Stream) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", default=["sift", "text"])
+    parser.add_argument("--sets", nargs="+", default=["sift", "words"])
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS))
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--ablate", action="store_true", help="compare policies instead")

@@ -47,14 +47,14 @@ void Crew::take(size_t i, scan::Shortlist& out) const {
 std::span<const float> Crew::keys(size_t n, Locate locate) {
   constexpr size_t kAhead = 4;
   keys_.resize(n);
+  // In a row, these reach the other cores far sooner than what `locate` reads would.
+  spots_.resize(n);
+  for (size_t i = 0; i < n; ++i) spots_[i] = locate(i);
   share(n, 1 + (n - 1) / omp_get_max_threads(), [&](Member& member, size_t first, size_t end) {
     for (size_t i = first, fetched = first; i < end; ++i) {
-      for (; fetched < std::min(end, i + kAhead); ++fetched) {
-        const auto [view, offset] = locate(fetched);
-        member.reader->prefetch(view, offset);
-      }
-      const auto [view, offset] = locate(i);
-      keys_[i] = member.reader->key(view, offset);
+      for (; fetched < std::min(end, i + kAhead); ++fetched)
+        member.reader->prefetch(*spots_[fetched].view, spots_[fetched].offset);
+      keys_[i] = member.reader->key(*spots_[i].view, spots_[i].offset);
     }
   });
   return keys_;

@@ -19,8 +19,11 @@ using MakeReader = std::function<std::unique_ptr<ListReader>()>;
 /// Reusable. It starts no thread and makes no reader until it is given work.
 class Crew {
  public:
-  /// Gives the list and the offset of vector i.
-  using Locate = absl::FunctionRef<std::pair<const ListView&, uint32_t>(size_t i)>;
+  struct Spot {
+    const ListView* view;
+    uint32_t offset;
+  };
+  using Locate = absl::FunctionRef<Spot(size_t i)>;
 
   explicit Crew(MakeReader make_reader) : make_reader_(std::move(make_reader)) {}
 
@@ -55,6 +58,7 @@ class Crew {
   const float* query_ = nullptr;
   std::vector<Member> members_;
   std::vector<Draft> drafts_;
+  std::vector<Spot> spots_;
   std::vector<float> keys_;
 };
 

@@ -150,43 +150,51 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
 // Confirms the candidates from `first` on whose key is below the bound, best first: each one that
 // is good tightens the bound on the rest.
 void ListScanner::settle(std::span<const float> keys, size_t first, probe::Results& results) {
-  // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
-  constexpr size_t kBytesAhead = 4096;
-  const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
-  constexpr size_t kWorthThreads = 32768;  // coordinates
-  const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
   selection_.reset(keys);
   // One batch gives a bound, and the next takes all that is below it.
   for (size_t left = keys.size(); left > 0;) {
     const size_t count = results.full() ? left : 2 * results.capacity();
     const auto batch = selection_.next(count, results.bound());
-    const auto locate = [&](size_t i) {
-      const size_t at = first + batch[i];
-      return std::pair<const ListView&, uint32_t>(open_[slots_[at]].view, shortlist_.offset[at]);
-    };
-    std::span<const float> known;  // keys from the crew, of the next candidates
-    for (size_t i = 0, fetched = 0; i < batch.size(); ++i) {
-      if (keys[batch[i]] >= results.bound()) return;
-      if (options_.parallel && known.empty() && i + together <= batch.size()) {
-        known = crew_.keys(together, [&](size_t j) { return locate(i + j); });
-        fetched = i + together;
-      }
-      for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
-        const auto [view, offset] = locate(fetched);
-        if (keys[batch[fetched]] < results.bound()) reader_->prefetch(view, offset);
-      }
-      const size_t at = first + batch[i];
-      const auto [view, offset] = locate(i);
-      const float key = known.empty() ? reader_->key(view, offset) : known.front();
-      known = known.subspan(known.empty() ? 0 : 1);
-      const float error = shortlist_.error[at] * error_scale_;
-      const float lower = std::exchange(shortlist_.lower[at], probe::kInfinity);
-      const Open& open = open_[slots_[at]];
-      offer(open, {{key, open.rank, offset}, lower + epsilon_ * error, error}, results);
-    }
-    if (count >= left || batch.empty()) return;
+    if (!confirm_in_turn(batch, keys, first, results) || count >= left || batch.empty()) return;
     left -= batch.size();
   }
+}
+
+// `batch` holds places in `keys`, best first. Returns false once the rest cannot beat the bound.
+bool ListScanner::confirm_in_turn(std::span<const uint32_t> batch, std::span<const float> keys,
+                                  size_t first, probe::Results& results) {
+  // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
+  constexpr size_t kBytesAhead = 4096;
+  const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
+  constexpr size_t kWorthThreads = 32768;  // coordinates
+  constexpr size_t kParts = 6;             // The crew's last part may be wasted.
+  const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
+  const auto locate = [&](size_t i) {
+    const size_t at = first + batch[i];
+    return Crew::Spot{&open_[slots_[at]].view, shortlist_.offset[at]};
+  };
+  std::span<const float> known;  // keys from the crew, of the next candidates
+  for (size_t i = 0, fetched = 0; i < batch.size(); ++i) {
+    if (keys[batch[i]] >= results.bound()) return false;
+    if (options_.parallel && known.empty() && i + together <= batch.size()) {
+      known = crew_.keys(std::max(together, (batch.size() - i) / kParts),
+                         [&](size_t j) { return locate(i + j); });
+      fetched = i + known.size();
+    }
+    for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
+      const auto [view, offset] = locate(fetched);
+      if (keys[batch[fetched]] < results.bound()) reader_->prefetch(*view, offset);
+    }
+    const size_t at = first + batch[i];
+    const auto [view, offset] = locate(i);
+    const float key = known.empty() ? reader_->key(*view, offset) : known.front();
+    known = known.subspan(known.empty() ? 0 : 1);
+    const float error = shortlist_.error[at] * error_scale_;
+    const float lower = std::exchange(shortlist_.lower[at], probe::kInfinity);
+    const Open& open = open_[slots_[at]];
+    offer(open, {{key, open.rank, offset}, lower + epsilon_ * error, error}, results);
+  }
+  return true;
 }
 
 void ListScanner::confirm(const Open& open, uint32_t offset, probe::Results& results) {

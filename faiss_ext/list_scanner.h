@@ -57,6 +57,8 @@ class ListScanner final : public probe::Scanner {
   bool read_together(uint32_t first, probe::Results& results);
   void read(uint32_t slot, float epsilon, probe::Results& results);
   void settle(std::span<const float> keys, size_t first, probe::Results& results);
+  bool confirm_in_turn(std::span<const uint32_t> batch, std::span<const float> keys, size_t first,
+                       probe::Results& results);
   void confirm(const Open& open, uint32_t offset, probe::Results& results);
   void offer(const Open& open, probe::Sighting seen, probe::Results& results);
 
