@@ -1,4 +1,4 @@
-"""Seeded streams of adds, removes and queries: ours beside a fresh build, the wheel and hnswlib."""
+"""Seeded streams of adds, removes and queries: ours beside a fresh build, and beside peers."""
 
 import argparse
 import time
@@ -21,7 +21,6 @@ from harness import (
     faiss_metric,
     header,
     interleave,
-    least,
     probes_for,
     row,
     stock_search,
@@ -202,29 +201,73 @@ def run_stock(stream: Stream, recall: float, rebuild_after: float) -> Run:
     return run
 
 
-def run_hnswlib(stream: Stream, recall: float) -> Run:
-    import hnswlib
+class Hnswlib:
+    """Its effort is ef."""
 
-    graph = hnswlib.Index("l2" if stream.metric == "l2" else "ip", stream.base.shape[1])
-    graph.init_index(len(stream.base), M=16, ef_construction=64)
-    graph.add_items(stream.base[stream.steps[0].add], stream.steps[0].add)
-    run, ef = Run(), 32
+    def __init__(self, stream: Stream) -> None:
+        import hnswlib
 
-    def reaches(truth: Truth, ef: int) -> bool:
-        graph.set_ef(ef)
-        labels = graph.knn_query(truth.queries, K)[0].astype(np.int64)
-        return bool(truth.recalls(labels).mean() >= recall)
+        self.base = stream.base
+        self.graph = hnswlib.Index("l2" if stream.metric == "l2" else "ip", self.base.shape[1])
+        self.graph.init_index(len(self.base), M=16, ef_construction=64)
+
+    def add(self, rows: Labels) -> None:
+        self.graph.add_items(self.base[rows], rows)
+
+    def remove(self, rows: Labels) -> None:
+        list(map(self.graph.mark_deleted, rows.tolist()))
+
+    def search(self, queries: Matrix, effort: int) -> Labels:
+        self.graph.set_ef(effort)
+        return np.asarray(self.graph.knn_query(queries, K)[0], np.int64)
+
+
+class Rabitqlib:
+    """Its IVF index, with the centroids of its first vectors. Its effort is nprobe."""
+
+    def __init__(self, stream: Stream) -> None:
+        import rabitqlib
+
+        self.base, first = stream.base, stream.steps[0].add
+        lists, metric = int(np.sqrt(len(first))), "l2" if stream.metric == "l2" else "ip"
+        self.index = rabitqlib.IvfIndex(self.base.shape[1], lists, nbits=32, metric=metric, seed=1)
+        self.index.train(self.base[stream.rng.permutation(first)[: 64 * lists]])
+        self.rows, self.ids = NONE, np.empty(len(self.base), np.int64)  # It names its own ids.
+
+    def add(self, rows: Labels) -> None:
+        self.ids[rows] = self.index.add(self.base[rows], fast_quantization=True)
+        self.rows = np.concatenate([self.rows, rows])
+
+    def remove(self, rows: Labels) -> None:
+        self.index.remove(self.ids[rows])
+
+    def search(self, queries: Matrix, effort: int) -> Labels:
+        found = self.index.search(queries, K, effort, num_threads=CORES)[0]
+        return np.where(found >= 0, self.rows[found], -1)
+
+
+def run_peer(stream: Stream, recall: float, peer: Hnswlib | Rabitqlib) -> Run:
+    """At each step its effort is tuned free, and its time is scaled down to exactly `recall`."""
+    peer.add(stream.steps[0].add)
+    run, effort = Run(), 16
+
+    def answer(truth: Truth, effort: int) -> tuple[float, float]:
+        start = time.perf_counter()
+        labels = peer.search(truth.queries, effort)
+        return time.perf_counter() - start, float(truth.recalls(labels).mean())
 
     for step in stream.steps[1:]:
         if step.truth is None:
-            run.update += timed(partial(list, map(graph.mark_deleted, step.remove.tolist())))
-            if len(step.add):
-                run.update += timed(partial(graph.add_items, stream.base[step.add], step.add))
+            for change, rows in ((peer.remove, step.remove), (peer.add, step.add)):
+                run.update += timed(partial(change, rows)) if len(rows) else 0
             continue
-
-        ef = least(4096, partial(reaches, step.truth), start=ef)
-        graph.set_ef(ef)
-        run.record(recall, timed(partial(graph.knn_query, step.truth.queries, K)))
+        tried = [answer(step.truth, effort)]
+        short = tried[0][1] < recall
+        while (tried[-1][1] < recall) == short and (effort < 4096 if short else effort > 1):
+            effort = int(np.ceil(1.3 * effort) if short else effort / 1.3)
+            tried.append(answer(step.truth, effort))
+        seconds, recalls = np.transpose(sorted(tried[-2:], key=lambda pair: pair[1]))
+        run.record(recall, float(np.interp(recall, recalls, seconds)))
     return run
 
 
@@ -303,14 +346,14 @@ def plot(runs: dict[str, dict[str, Run]], path: Path) -> None:
 
 def compare(streams: Iterator[Stream], peers: bool) -> dict[str, dict[str, Run]]:
     header(
-        f"At target {TARGET}; the last three columns are their total time over ours",
+        f"At target {TARGET}; the last four columns are their total time over ours",
         "Workload",
         "Recall, least to most",
         "Search + update (s)",
         "Lists",
         "Speed beside fresh, and after maintain() (its lists)",
         "Maintenance / rebuilding",
-        *(("Frozen", "Rebuilt", "hnswlib") if peers else ()),
+        *(("Frozen", "Rebuilt", "hnswlib", "rabitqlib") if peers else ()),
     )
     runs = {}
     for stream in streams:
@@ -324,7 +367,8 @@ def compare(streams: Iterator[Stream], peers: bool) -> dict[str, dict[str, Run]]
             by_index["IVFFlat, frozen"] = run_stock(stream, recall, np.inf)
             schedules = (run_stock(stream, recall, share) for share in (0.5, 1))
             by_index["IVFFlat, rebuilt"] = min(schedules, key=lambda run: run.total)
-            by_index["hnswlib"] = run_hnswlib(stream, recall)
+            by_index["hnswlib"] = run_peer(stream, recall, Hnswlib(stream))
+            by_index["rabitqlib IVF"] = run_peer(stream, recall, Rabitqlib(stream))
         row(
             stream.name,
             f"{min(own.recalls):.3f} to {max(own.recalls):.3f}",
