@@ -106,5 +106,7 @@ build/build.ninja: .deps/env/ready
 .deps/wheel/ready: python/environment.yml
 	$(create_environment)
 
+# pip compiles hnswlib, and other peers load the system's older libstdc++ before it.
+.deps/benchmarks/ready: export LDFLAGS = -static-libstdc++
 .deps/benchmarks/ready: benchmarks/environment.yml
 	$(create_environment)
