@@ -149,9 +149,9 @@ class Ours:
             "build", base=case.base, metric=case.metric, index=f"IVF{case.nlist},{index}"
         )
 
-    def save(self) -> Path:
-        self.call("save", path=self.folder / "index")
-        return self.folder / "index"
+    def save(self, name: str = "index") -> Path:
+        self.call("save", path=self.folder / name)
+        return self.folder / name
 
     def search(
         self, queries: Matrix, k: int, keep: Mask | None = None, **settings: object

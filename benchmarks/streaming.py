@@ -18,6 +18,7 @@ from harness import (
     Labels,
     Ours,
     Truth,
+    Values,
     faiss_metric,
     header,
     interleave,
@@ -271,46 +272,42 @@ def run_peer(stream: Stream, recall: float, peer: Hnswlib | Rabitqlib) -> Run:
     return run
 
 
-def at_equal_recall(indexes: list[Ours], truth: Truth) -> list[float]:
+def at_equal_recall(files: list[Path], truth: Truth) -> Values:
     """Time is close to a power of the share missed, so two targets give it at exactly TARGET."""
-    runs = [
-        partial(index.search, truth.queries, K, target=target, threads=1)
-        for index in indexes
-        for target in (TARGET - 0.02, TARGET + 0.02)
-    ]
-    missed = np.log([1 - truth.recalls(run().labels).mean() for run in runs]).reshape(-1, 2)
-    seconds = np.log(interleave(runs, rounds=5, pause=0)).reshape(-1, 2)
+    runs = []
+    with ExitStack() as stack:
+        for path in files:
+            index = stack.enter_context(Ours())
+            index.call("load", path=path)
+            index.call("set", learning=False)
+            search = partial(index.search, truth.queries, K, threads=1)
+            runs += [partial(search, target=target) for target in (TARGET - 0.02, TARGET + 0.02)]
+        missed = np.log([1 - truth.recalls(run().labels).mean() for run in runs]).reshape(-1, 2)
+        seconds = np.log(interleave(runs, pause=0)).reshape(-1, 2)
     lines = map(partial(np.polyfit, deg=1), missed, seconds)
-    return [float(np.exp(np.polyval(line, np.log(1 - TARGET)))) for line in lines]
+    return np.exp([np.polyval(line, np.log(1 - TARGET)) for line in lines])
 
 
-def beside_fresh(ours: Ours, stream: Stream) -> tuple[list[float], int, float]:
+def beside_fresh(ours: Ours, stream: Stream) -> tuple[Values, int, float]:
     """Compare with a fresh build at its best nlist, as the writes left ours and after maintain().
 
-    Return our two speeds over its, its nlist, and its build time for one vector. All are timed as
-    loaded from a file, so that none is favoured by where its lists lie in memory.
+    Return our two speeds over its, its nlist, and its build time for one vector.
     """
     rows = np.flatnonzero(stream.live)
     queries = np.concatenate([step.truth.queries for step in stream.steps if step.truth][-2:])
+    truth = Truth(stream.base, queries, stream.metric, stream.live)
     counts = [int(factor * np.sqrt(len(rows))) for factor in (1, 2, 4)]
-    with ExitStack() as stack:
-
-        def copy_of_ours() -> Ours:
-            copy = stack.enter_context(Ours())
-            copy.call("load", path=ours.save())
-            copy.call("set", learning=False)
-            return copy
-
-        indexes, seconds = [copy_of_ours()], []
-        ours.call("maintenance", finish=True)
-        indexes.append(copy_of_ours())
-        build = partial(ours.call, "build", base=stream.base[rows], ids=rows, metric=stream.metric)
-        for lists in counts:
-            seconds.append(build(index=f"IVF{lists},APS")["seconds"])
-            indexes.append(copy_of_ours())
-        times = at_equal_recall(indexes, Truth(stream.base, queries, stream.metric, stream.live))
+    files, seconds = [ours.save("left")], []
+    ours.call("maintenance", finish=True)
+    files.append(ours.save("finished"))
+    build = partial(ours.call, "build", base=stream.base[rows], ids=rows, metric=stream.metric)
+    for lists in counts:
+        seconds.append(build(index=f"IVF{lists},APS")["seconds"])
+        files.append(ours.save(str(lists)))
+    # The last index to be loaded can be several percent faster for that alone.
+    times = np.sqrt(at_equal_recall(files, truth) * at_equal_recall(files[::-1], truth)[::-1])
     best = int(np.argmin(times[2:]))
-    return [times[2 + best] / own for own in times[:2]], counts[best], seconds[best] / len(rows)
+    return times[2 + best] / times[:2], counts[best], seconds[best] / len(rows)
 
 
 def rebuilding_time(stream: Stream, seconds_per_vector: float) -> float:
