@@ -16,7 +16,7 @@ using faiss::idx_t;
 using Kind = MaintenanceAction::Kind;
 
 // A new centre can win vectors only from lists near it. This many are checked.
-constexpr size_t kNeighbours = 10;
+constexpr size_t kNeighbours = 16;
 constexpr size_t kBlock = 4096;
 
 struct Moves {

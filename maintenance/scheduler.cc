@@ -25,8 +25,8 @@ constexpr double kMoreRead = 4;
 constexpr double kDrifted = 0.25;
 // It is moved if it is this share of the squared radius off. Small moves are many and gain little,
 // so writes leave them.
-constexpr double kQuickDrift = 0.03;
-constexpr double kThoroughDrift = 0.005;
+constexpr double kQuickDrift = 0.012;
+constexpr double kThoroughDrift = 0.002;
 
 // Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
 constexpr double kMostAlpha = 0.85;
