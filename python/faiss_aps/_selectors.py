@@ -137,7 +137,7 @@ def _count(value: Any, most: int) -> int:
 def lists_ids(sel: Filter) -> bool:
     """Tell whether `sel` is plain ids, and not a selector, a range or a mask."""
     if isinstance(sel, np.ndarray):
-        return sel.dtype.kind != "b"
+        return bool(sel.dtype.kind != "b")
     if isinstance(sel, IDSelector) or (isinstance(sel, range) and sel.step == 1):
         return False
     if type(sel).__module__.partition(".")[0] == "faiss":
