@@ -132,7 +132,8 @@ def test_a_forked_child_can_search():
         index.search(x, 1)
         if os.fork() == 0:
             index.max_threads = 1
-            print((index.search(x, 1)[1].ravel() == range(2000)).all(), flush=True)
+            found = index.search(x, 1, recall_target=1)[1]
+            print((found.ravel() == range(2000)).all(), flush=True)
             os._exit(0)
         os.wait()
     """)
