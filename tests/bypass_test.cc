@@ -229,6 +229,23 @@ TEST_F(Bypass, StackedListsAreSearchedAndRefuseWrites) {
   EXPECT_THAT(error_of([&] { add(*index, 0, 1); }), HasSubstr("read-only"));
 }
 
+TEST_F(Bypass, ListsThatCanOnlyBeIteratedTakeWritesAndTheStockSearch) {
+  struct HostLists : faiss::ArrayInvertedLists {
+    using ArrayInvertedLists::ArrayInvertedLists;
+
+    bool is_empty(size_t list, void* /*context*/) const override { return list_size(list) == 0; }
+  };
+  const IndexPtr index = trained();
+  faiss::IndexIVF& ivf = adaptive(index).ivf();
+  ivf.replace_invlists(new HostLists(32, ivf.code_size), true);
+  ivf.invlists->use_iterator = true;
+  add(*index);
+  EXPECT_THAT(error_of([&] { search(*index, data_.queries, kK); }), HasSubstr("adaptive = false"));
+  adaptive(index).adaptive = false;
+  ivf.nprobe = 16;
+  EXPECT_TRUE(is_right(*index));
+}
+
 TEST_F(Bypass, ReplacedListsAreMaintainedOnlyIfTheyAreFaisssOwn) {
   struct HostLists : faiss::ArrayInvertedLists {
     using ArrayInvertedLists::ArrayInvertedLists;
