@@ -2,7 +2,7 @@
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # How long the soak and each fuzzer run.
-SECONDS ?= 600
+RUN_SECONDS ?= 600
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 ENV := $(CURDIR)/.deps/env
 GCC := "$(ENV)/bin/c++"
@@ -54,11 +54,11 @@ sanitize: .deps/env/ready
 	cmake -S . -B build-tsan $(CONFIGURE) $(SANITIZED) -DCMAKE_CXX_FLAGS=-fsanitize=thread
 	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests soak
 	OMP_NUM_THREADS=1 setarch -R build-tsan/bin/faiss_aps_tests --gtest_filter='Concurrency.*:*Concurrent*:*Threads*'
-	OMP_NUM_THREADS=1 FAISS_APS_SOAK_SECONDS=$(SECONDS) setarch -R build-tsan/bin/soak
+	OMP_NUM_THREADS=1 FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) setarch -R build-tsan/bin/soak
 
 # libFuzzer needs Clang, which is told to use the headers and libraries of the environment's GCC.
 fuzz: .deps/env/ready .deps/lint/ready
-	cmake -S . -B build-fuzz $(CONFIGURE) $(SANITIZED) -DFAISS_APS_FUZZ=ON -DFAISS_APS_FUZZ_SECONDS=$(SECONDS) \
+	cmake -S . -B build-fuzz $(CONFIGURE) $(SANITIZED) -DFAISS_APS_FUZZ=ON -DFAISS_APS_FUZZ_SECONDS=$(RUN_SECONDS) \
 	  -DCMAKE_CXX_COMPILER="$(CURDIR)/.deps/lint/bin/clang++-22" -DCMAKE_CXX_FLAGS="$(LIKE_GCC)"
 	cmake --build build-fuzz -j $(JOBS) --target fuzzers
 	setarch -R ctest --test-dir build-fuzz/tests/fuzz --output-on-failure -j $(JOBS)

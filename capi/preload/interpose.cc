@@ -48,14 +48,25 @@ const Hooks* hooks_for(const void* caller) {
   return nullptr;
 }
 
-// The function that should answer a call of `self` from `caller`.
-template <class Function>
-Function* choose(Function* Hooks::* hook, Function* self, const void* caller) {
+// Null if the call is not ours to answer.
+const Hooks* answering(const void* caller) {
   const Hooks* hooks = hooks_for(caller);
-  if (hooks != nullptr && !hooks->is_inside(caller)) return hooks->*hook;
+  return hooks != nullptr && !hooks->is_inside(caller) ? hooks : nullptr;
+}
+
+// FAISS's function, which `self` stands in front of.
+template <class Function>
+Function* behind(Function* self, const void* caller) {
   Dl_info info{};
   dladdr(reinterpret_cast<const void*>(self), &info);
   return reinterpret_cast<Function*>(seen_by(caller, info.dli_sname));
+}
+
+// The function that should answer a call of `self` from `caller`.
+template <class Function>
+Function* choose(Function* Hooks::* hook, Function* self, const void* caller) {
+  const Hooks* hooks = answering(caller);
+  return hooks != nullptr ? hooks->*hook : behind(self, caller);
 }
 
 }  // namespace
@@ -66,6 +77,15 @@ namespace faiss {
 
 Index* index_factory(int d, const char* description, MetricType metric) {
   return STAND_IN(index_factory, index_factory)(d, description, metric);
+}
+
+// Its form from FAISS 1.12. An index that does not own its lists is left to FAISS.
+Index* index_factory(int d, const char* description, MetricType metric, bool own_invlists) {
+  const void* caller = __builtin_return_address(0);
+  if (const Hooks* hooks = own_invlists ? answering(caller) : nullptr)
+    return hooks->index_factory(d, description, metric);
+  return behind<Index*(int, const char*, MetricType, bool)>(index_factory, caller)(
+      d, description, metric, own_invlists);
 }
 
 Index* clone_index(const Index* index) { return STAND_IN(clone_index, clone_index)(index); }
