@@ -1,5 +1,6 @@
 #include "api/stock_form.h"
 
+#include <absl/functional/function_ref.h>
 #include <faiss/IndexIDMap.h>
 #include <faiss/IndexRefine.h>
 #include <faiss/clone_index.h>
@@ -8,6 +9,7 @@
 
 #include "api/wrappers.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/faiss_versions.h"
 #include "faiss_ext/list_view.h"
 
 namespace faiss_aps {
@@ -21,20 +23,34 @@ bool has_mapped_lists(const faiss::Index* index) {
   return lists != nullptr && lists->filename.empty();
 }
 
+// A reader of what `write` writes.
+faiss::VectorIOReader written(absl::FunctionRef<void(faiss::IOWriter*)> write) {
+  faiss::VectorIOWriter writer;
+  write(&writer);
+  faiss::VectorIOReader reader;
+  reader.data = std::move(writer.data);
+  return reader;
+}
+
 // FAISS's cloner, which also brings mapped lists into memory.
 struct StockCloner : faiss::Cloner {
   // FAISS can save transforms that it cannot clone, L2norm among them.
   faiss::VectorTransform* clone_VectorTransform(const faiss::VectorTransform* transform) override {
-    faiss::VectorIOWriter writer;
-    faiss::write_VectorTransform(transform, &writer);
-    faiss::VectorIOReader reader;
-    reader.data = std::move(writer.data);
+    faiss::VectorIOReader reader =
+        written([&](faiss::IOWriter* to) { faiss::write_VectorTransform(transform, to); });
     return faiss::read_VectorTransform(&reader);
   }
 
   faiss::Index* clone_Index(const faiss::Index* index) override {
     if (const auto* maintained = dynamic_cast<const IndexMaintained*>(index))
       index = maintained->index;
+    // A clone of views would be views again, down to the centroids.
+    if (const auto* viewing = dynamic_cast<const faiss::IndexIVF*>(index);
+        viewing != nullptr && are_views(viewing->invlists)) {
+      faiss::VectorIOReader reader =
+          written([&](faiss::IOWriter* to) { faiss::write_index(index, to); });
+      return faiss::read_index(&reader);
+    }
     if (!has_mapped_lists(index)) return Cloner::clone_Index(index);
     const auto& ivf = dynamic_cast<const faiss::IndexIVF&>(*index);
     auto lists = std::make_unique<faiss::ArrayInvertedLists>(ivf.nlist, ivf.code_size);
@@ -59,7 +75,7 @@ std::unique_ptr<faiss::Index> clone_as_stock(const faiss::Index& index) {
 
 // FAISS's copies are shallow. This one owns nothing.
 template <class Wrapper>
-Wrapper* StockView::rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::*inner) {
+Wrapper* StockView::rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::* inner) {
   shells_.reserve(shells_.size() + 1);
   auto* shell = new Wrapper(wrapper);
   shell->own_fields = false;

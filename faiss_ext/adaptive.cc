@@ -43,10 +43,14 @@ struct Loan {
   bool own_invlists;
 };
 
-// Lists that can only be iterated, such as those in a host's database. We cannot follow them, so
-// their writes are FAISS's own, and a search needs `adaptive = false`.
-bool has_opaque_lists(const faiss::IndexIVF& ivf) {
-  return ivf.invlists != nullptr && ivf.invlists->use_iterator;
+// We cannot follow lists that can only be iterated, such as those in a host's database, nor a
+// quantizer that does not show its centroids. Writes are then FAISS's own, for `adaptive = false`.
+bool is_opaque(const Adaptive& index) {
+  const faiss::IndexIVF& ivf = index.ivf();
+  if (ivf.invlists == nullptr || ivf.quantizer == nullptr) return false;
+  return ivf.invlists->use_iterator ||
+         (!index.adaptive && index.engine().originals() == nullptr && ivf.is_trained &&
+          static_cast<size_t>(ivf.quantizer->ntotal) != ivf.nlist);
 }
 
 void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
@@ -86,35 +90,34 @@ void IndexIVFAdaptive<Stock>::train(idx_t n, const float* x) {
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
-  has_opaque_lists(*this) ? Stock::add_with_ids(n, x, xids) : engine_->add(n, x, xids, nullptr);
+  is_opaque(*this) ? Stock::add_with_ids(n, x, xids) : engine_->add(n, x, xids, nullptr);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_core(idx_t n, const float* x, const idx_t* xids,
                                        const idx_t* precomputed_idx, void* inverted_list_context) {
-  has_opaque_lists(*this) ? Stock::add_core(n, x, xids, precomputed_idx, inverted_list_context)
-                          : engine_->add(n, x, xids, precomputed_idx);
+  is_opaque(*this) ? Stock::add_core(n, x, xids, precomputed_idx, inverted_list_context)
+                   : engine_->add(n, x, xids, precomputed_idx);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_sa_codes(idx_t n, const uint8_t* codes, const idx_t* xids) {
-  has_opaque_lists(*this) ? Stock::add_sa_codes(n, codes, xids)
-                          : engine_->add_codes(n, codes, xids);
+  is_opaque(*this) ? Stock::add_sa_codes(n, codes, xids) : engine_->add_codes(n, codes, xids);
 }
 
 template <class Stock>
 size_t IndexIVFAdaptive<Stock>::remove_ids(const faiss::IDSelector& sel) {
-  return has_opaque_lists(*this) ? Stock::remove_ids(sel) : engine_->remove(sel);
+  return is_opaque(*this) ? Stock::remove_ids(sel) : engine_->remove(sel);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::update_vectors(int n, const idx_t* ids, const float* x) {
-  has_opaque_lists(*this) ? Stock::update_vectors(n, ids, x) : engine_->update(n, ids, x, true);
+  is_opaque(*this) ? Stock::update_vectors(n, ids, x) : engine_->update(n, ids, x, true);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::reset() {
-  engine_->reset();
+  is_opaque(*this) ? Stock::reset() : engine_->reset();
 }
 
 template <class Stock>

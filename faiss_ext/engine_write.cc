@@ -19,10 +19,8 @@ using faiss::DirectMap;
 
 void check_writable(const faiss::InvertedLists* lists, const char* action) {
   const auto* on_disk = dynamic_cast<const faiss::OnDiskInvertedLists*>(lists);
-  const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists);
   if ((on_disk != nullptr && on_disk->read_only) ||
-      dynamic_cast<const faiss::ReadOnlyInvertedLists*>(lists) != nullptr ||
-      (arrays != nullptr && arrays->nlist > 0 && is_view(arrays->ids[0]))) {
+      dynamic_cast<const faiss::ReadOnlyInvertedLists*>(lists) != nullptr || are_views(lists)) {
     fail(
         "cannot %s: the lists are mapped or read-only. Load the index without mmap flags to change "
         "it",

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/faiss_versions.h"
 #include "faiss_ext/format_text.h"
 #include "faiss_ext/validation.h"
 
@@ -56,7 +57,8 @@ class Source {
 
 class FileSource final : public Source {
  public:
-  explicit FileSource(faiss::FileIOReader& file) : file_(file), start_(ftello(file.f)) {
+  FileSource(faiss::FileIOReader& file, int io_flags)
+      : file_(file), as_views_((io_flags & kMapViewsFlag) != 0), start_(ftello(file.f)) {
     fseeko(file.f, 0, SEEK_END);
     size_ = ftello(file.f) - start_;
   }
@@ -70,11 +72,14 @@ class FileSource final : public Source {
 
   faiss::IOReader& reader() override {
     fseeko(file_.f, start_, SEEK_SET);
-    return file_;
+    if (as_views_) views_ = reader_of_views(file_.f);
+    return views_ ? *views_ : file_;
   }
 
  private:
   faiss::FileIOReader& file_;
+  bool as_views_;
+  std::unique_ptr<faiss::IOReader> views_;
   off_t start_;
   uint64_t size_;
 };
@@ -202,7 +207,7 @@ std::unique_ptr<faiss::Index> read_envelope(faiss::IOReader& reader, int io_flag
   std::unique_ptr<Source> source;
   if (auto* file = dynamic_cast<faiss::FileIOReader*>(&reader);
       file != nullptr && ftello(file->f) >= 0) {
-    source = std::make_unique<FileSource>(*file);
+    source = std::make_unique<FileSource>(*file, io_flags);
   } else {
     source = std::make_unique<StreamSource>(reader);
   }

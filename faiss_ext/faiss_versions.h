@@ -8,8 +8,13 @@
 #if __has_include(<faiss/IndexIVFRaBitQ.h>)
 #include <faiss/IndexIVFRaBitQ.h>
 #endif
+#if __has_include(<faiss/impl/mapped_io.h>)
+#include <faiss/impl/mapped_io.h>
+#endif
 
 #include <algorithm>
+#include <cstdio>
+#include <memory>
 #include <typeinfo>
 #include <vector>
 
@@ -25,11 +30,27 @@ bool is_view(const List& list) {
   }
 }
 
-/// The flag of read_index that gives such views, or 0.
+/// Whether the lists are such views. FAISS maps no empty list.
+inline bool are_views(const faiss::InvertedLists* lists) {
+  const auto* arrays = dynamic_cast<const faiss::ArrayInvertedLists*>(lists);
+  if (arrays == nullptr) return false;
+  const auto first =
+      std::ranges::find_if(arrays->ids, [](const auto& ids) { return std::size(ids) > 0; });
+  return first != arrays->ids.end() && is_view(*first);
+}
+
+/// The flag of read_index that gives views, or 0; and the reader that it needs, or null.
 #if __has_include(<faiss/impl/mapped_io.h>)
 inline constexpr int kMapViewsFlag = faiss::IO_FLAG_MMAP_IFC;
+inline std::unique_ptr<faiss::IOReader> reader_of_views(FILE* file) {
+  auto reader = std::make_unique<faiss::MappedFileIOReader>(
+      std::make_shared<faiss::MmappedFileMappingOwner>(file));
+  reader->pos = ftello(file);
+  return reader;
+}
 #else
 inline constexpr int kMapViewsFlag = 0;
+inline std::unique_ptr<faiss::IOReader> reader_of_views(FILE* /*file*/) { return nullptr; }
 #endif
 
 /// RaBitQ came in 1.11.

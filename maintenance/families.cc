@@ -44,8 +44,7 @@ bool has_movable_codes(const faiss::IndexIVF& ivf) {
 bool are_editable(const faiss::InvertedLists& lists) {
   if (typeid(lists) != typeid(faiss::ArrayInvertedLists) && !is<TrackedLists>(&lists))
     return is<faiss::BlockInvertedLists>(&lists);
-  const auto& arrays = dynamic_cast<const faiss::ArrayInvertedLists&>(lists);
-  return arrays.nlist > 0 && !is_view(arrays.ids[0]);
+  return lists.nlist > 0 && !are_views(&lists);
 }
 
 }  // namespace

@@ -246,6 +246,18 @@ TEST_F(Bypass, ListsThatCanOnlyBeIteratedTakeWritesAndTheStockSearch) {
   EXPECT_TRUE(is_right(*index));
 }
 
+TEST_F(Bypass, AQuantizerThatShowsNoCentroidsTakesWritesAndTheStockSearch) {
+  const IndexPtr index = filled("IMI2x3,APS0.9");
+  faiss::IndexIVF& ivf = adaptive(index).ivf();
+  ivf.quantizer->ntotal = 0;  // as in a MultiIndexQuantizer2 that was given its centroids
+  EXPECT_THAT(error_of([&] { add(*index); }), HasSubstr("0 centroids"));
+  adaptive(index).adaptive = false;
+  ivf.reset();
+  add(*index);
+  ivf.nprobe = 32;
+  EXPECT_TRUE(is_right(*index));
+}
+
 TEST_F(Bypass, ReplacedListsAreMaintainedOnlyIfTheyAreFaisssOwn) {
   struct HostLists : faiss::ArrayInvertedLists {
     using ArrayInvertedLists::ArrayInvertedLists;
@@ -274,6 +286,14 @@ TEST_F(Bypass, ListsThatAreViewsOfAFileAreSearchedAndRefuseWrites) {
   const IndexPtr copy(faiss_aps::clone_index(mapped.get()));
   EXPECT_EQ(copy->remove_ids(faiss::IDSelectorRange(0, 1000)), 1000);
   EXPECT_TRUE(holds_only(*copy, 1000, kN));
+
+  // With one vector, the first list is empty and so is no view.
+  const IndexPtr sparse = trained();
+  const idx_t last_list = 31;
+  adaptive(sparse).ivf().add_core(1, data_.base[0], nullptr, &last_list);
+  faiss_aps::write_index(sparse.get(), path.c_str());
+  EXPECT_THAT(error_of([&] { add(*IndexPtr(faiss_aps::read_index(path.c_str(), kMapViewsFlag))); }),
+              HasSubstr("mapped"));
 }
 
 TEST_F(Bypass, ParameterSpaceSetsAFloorAndACap) {
