@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,9 +31,11 @@ void make(std::span<const uint8_t> choices) {
       "APS2",     "Rerank",  "Rerank(SQ8)", "RFlat",     "",       "IVF4(IVF2,APS)"};
   std::vector<const char*> tokens;
   for (const uint8_t choice : choices) tokens.push_back(kTokens[choice % kTokens.size()]);
-  const std::unique_ptr<faiss::Index> index(
-      faiss_aps::index_factory(8, absl::StrJoin(tokens, ",").c_str()));
-  if (find_adaptive(index.get()).empty()) return;
+  const std::string text = absl::StrJoin(tokens, ",");
+  // With no token of ours it is FAISS's string, and FAISS sets no limit on the lists.
+  if (const Description parsed = parse_description(text); !parsed.adaptive && !parsed.maintained)
+    return;
+  const std::unique_ptr<faiss::Index> index(faiss_aps::index_factory(8, text.c_str()));
   const float target = get_recall_target(index.get());
   require(target > 0 && target <= 1);
 }
