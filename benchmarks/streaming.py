@@ -409,34 +409,29 @@ def ablate(stream: Stream) -> None:
             )
 
 
-def neglect(stream: Stream) -> None:
-    """Let a stream pass without maintenance, then catch up at once, or in the background."""
-    header(
-        f"Catching up after {stream.name}",
-        "Predicted gain (µs)",
-        "Measured gain (µs)",
-        "p99 idle (µs)",
-        "p99 during (µs)",
-    )
-    queries = stream.last.queries
-    with Ours() as before, Ours() as after:
-        for ours in (before, after):
-            run_ours(ours, stream, on_writes=False)
-            ours.call("set", learning=False)
-        predicted = after.call("maintenance", finish=True)["predicted_gain"]
-        slow, fast = interleave(
-            [partial(ours.search, queries, K, threads=1) for ours in (before, after)]
-        )
-        single = partial(before.search, queries, K, single=True, threads=1)
-        idle = np.concatenate([single().latencies for _ in range(5)])
-        before.call("set", background=True)
-        during = [single().latencies]
-        while not before.call("maintenance")["finished"]:
-            during.append(single().latencies)
-    row(
-        f"{predicted:.1f}",
-        f"{1e6 * (slow - fast) / len(queries):.1f}",
-        *(f"{1e6 * np.quantile(t, 0.99):.0f}" for t in (idle, np.concatenate(during))),
+def neglect(stream: Stream) -> tuple[str, ...]:
+    """Let a stream pass without maintenance, then catch up in the background."""
+    with Ours() as ours:
+        run_ours(ours, stream, on_writes=False)
+        ours.call("set", learning=False)
+        before = ours.save("before")
+
+        def latencies() -> Values:
+            return ours.search(stream.last.queries, K, single=True, threads=1).latencies
+
+        idle_before = [latencies() for _ in range(3)]
+        ours.call("set", background=True)
+        during = [latencies()]
+        while not (totals := ours.call("maintenance"))["finished"]:
+            during.append(latencies())
+        ours.call("set", background=False)
+        idle_after = [latencies() for _ in range(3)]
+        slow, fast = at_equal_recall([before, ours.save("after")], stream.last)
+    return (
+        stream.name,
+        f"{totals['predicted_gain']:.1f}",
+        f"{1e6 * (slow - fast) / BATCH:.1f}",
+        *(f"{1e6 * np.quantile(t, 0.99):.0f}" for t in (idle_before, during, idle_after)),
     )
 
 
@@ -452,9 +447,14 @@ def main() -> None:
         Stream(name, workload) for name in arguments.sets for workload in arguments.workloads
     )
     if arguments.ablate:
+        caught_up = []
         for stream in streams:
             ablate(stream)
-            neglect(stream)
+            caught_up.append(neglect(stream))
+        columns = ("Predicted gain", "Measured gain", "p99 before", "p99 during", "p99 after")
+        header("Catching up, in microseconds", "Workload", *columns)
+        for cells in caught_up:
+            row(*cells)
         return
     runs = compare(streams, not arguments.no_peers)
     if arguments.plot:
