@@ -13,7 +13,9 @@ constexpr float kTiny = std::numeric_limits<float>::min();
 
 // Half of I(x; a, 1/2), mirrored for a plane on the near side of the centre.
 double cap(double t, double x, double a) {
-  const double beyond = std::abs(t) >= 1 ? 0 : boost::math::ibeta(a, 0.5, x) / 2;
+  // By default Boost works in long double, which takes milliseconds for each index's table.
+  using InDouble = boost::math::policies::policy<boost::math::policies::promote_double<false>>;
+  const double beyond = std::abs(t) >= 1 ? 0 : boost::math::ibeta(a, 0.5, x, InDouble()) / 2;
   return t < 0 ? 1 - beyond : beyond;
 }
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <span>
 #include <tuple>
@@ -71,19 +70,18 @@ class Results {
 
   void push(Neighbour next) {
     if (!(next.key < bound())) return;
-    if (!full() || heap_.front().key < wanted_.radius) {
+    if (!full()) {
       heap_.push_back(next);
       std::ranges::push_heap(heap_, by_key);
+    } else if (heap_.front().key < wanted_.radius) {
+      heap_.push_back(next);  // All are answers from here on, so none will have to leave.
     } else {
       replace_worst(next);
     }
   }
 
   /// Returns the answers, best first. Nothing may be pushed afterwards.
-  std::span<const Neighbour> sort() {
-    std::ranges::sort(heap_, std::less());
-    return held().first(answers());
-  }
+  std::span<const Neighbour> sort();
 
  private:
   static constexpr auto by_key = [](const Neighbour& a, const Neighbour& b) {
