@@ -54,8 +54,9 @@ class Codec {
   /// False only for an IndexIVFFlat.
   bool lossy() const { return lossy_; }
 
-  /// The codes of vectors that go to these lists. They may be written to `buffer`.
-  const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x,
+  /// The codes of vectors that go to these lists. They may be written to `buffer`. With `quickly`,
+  /// they may differ from FAISS's own where two codes are equally good up to rounding.
+  const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x, bool quickly,
                         std::vector<uint8_t>& buffer) const;
 
   /// Forgets all lists. `centroids` outlives the next call.
@@ -88,6 +89,10 @@ class Codec {
  protected:
   explicit Codec(const faiss::IndexIVF& ivf);
   const faiss::IndexIVF& ivf() const { return ivf_; }
+
+  /// Fills codes that are zero. By default FAISS does.
+  virtual void encode_block(std::span<const faiss::idx_t> lists, const float* x,
+                            uint8_t* codes) const;
 
  private:
   const faiss::IndexIVF& ivf_;

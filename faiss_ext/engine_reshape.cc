@@ -127,7 +127,7 @@ void Engine::move_entries(const Reshape& change) {
   }
   std::vector<uint8_t> encoded;
   store_->move(change.from, change.to, ids.data(),
-               encode_again ? codec_->encode(change.to, rows.data(), encoded) : bytes,
+               encode_again ? codec_->encode(change.to, rows.data(), true, encoded) : bytes,
                change.dropped);
 }
 

@@ -138,7 +138,7 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
     }
   }
   std::vector<uint8_t> buffer;
-  if (codes == nullptr) codes = codec_->encode(lists, x, buffer);
+  if (codes == nullptr) codes = codec_->encode(lists, x, settings_.adaptive, buffer);
   if (originals_) originals_->reserve(n, store().centroids().router().mean());
   DirectMap& map = ivf_.direct_map;
   std::vector<Position> positions;

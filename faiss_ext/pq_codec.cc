@@ -6,6 +6,7 @@
 #include "faiss_ext/pq_codec.h"
 
 #include <faiss/IndexIVFPQ.h>
+#include <faiss/utils/hamming.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,7 +15,9 @@
 #include <vector>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/scan/code_scan.h"
+#include "faiss_ext/scan/codeword_search.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/swap_erase.h"
 
@@ -87,6 +90,29 @@ class PqCodec final : public Codec {
     const auto* with_table = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf());
     const size_t table = with_table != nullptr ? with_table->precomputed_table.size() : 0;
     bytes.quantizers += sizeof(float) * (pq_.centroids.size() + table);
+  }
+
+ protected:
+  void encode_block(std::span<const faiss::idx_t> lists, const float* x,
+                    uint8_t* codes) const override {
+    constexpr size_t kWorthCopying = 16;  // vectors, for a copy of the codebook
+    if (lists.size() < kWorthCopying) {
+      Codec::encode_block(lists, x, codes);
+      return;
+    }
+    const scan::CodewordSearch search(pq_.centroids.data(), pq_.d, pq_.M, pq_.ksub);
+    constexpr size_t kPiece = 256;
+    probe::parallel_pieces(lists.size(), kPiece, [&](size_t first, size_t end) {
+      std::vector<float> residual(pq_.d);
+      std::vector<uint32_t> nearest(pq_.M);
+      for (size_t row = first; row < end; ++row) {
+        std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, anchor(lists[row]), residual.begin(),
+                       std::minus());
+        search.nearest(residual.data(), nearest.data());
+        faiss::BitstringWriter code(codes + row * pq_.code_size, pq_.code_size);
+        for (const uint32_t word : nearest) code.write(word, static_cast<int>(pq_.nbits));
+      }
+    });
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <utility>
 
 #include "faiss_ext/codec.h"
@@ -218,7 +219,10 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
 void StandingQueries::remove(std::span<const idx_t> ids) {
   if (ids.empty()) return;
   state_.seen -= std::min(state_.seen, ids.size());
-  const faiss::IDSelectorBatch gone(ids.size(), ids.data());
+  const faiss::IDSelectorBatch many(ids.size(), ids.data());
+  const bool one = ids.size() == 1 && ids[0] < std::numeric_limits<idx_t>::max();
+  const faiss::IDSelectorRange only(ids[0], one ? ids[0] + 1 : 0);  // tested many ids at a time
+  const faiss::IDSelector& gone = one ? static_cast<const faiss::IDSelector&>(only) : many;
   const Filter filter(gone);
   std::vector<uint32_t> places;
   for (StandingQuery& query : state_.queries) {

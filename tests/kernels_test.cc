@@ -3,11 +3,14 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <ranges>
 
 #include "faiss_ext/scan/code_scan.h"
+#include "faiss_ext/scan/codeword_search.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/id_tests.h"
 #include "faiss_ext/scan/narrow_floats.h"
@@ -169,6 +172,26 @@ TEST_P(Kernels, CodeScanMatchesDecodedVectors) {
       const double product = plain_dot(x[0], y.data(), d) - plain_dot(x[0], book.mean.data(), d);
       ASSERT_NEAR(all.lower[i], 4 + terms[i] - 2 * product, 5 * query.rounding_error())
           << parts << "x" << bits;
+    }
+  }
+}
+
+TEST_P(Kernels, CodewordSearchFindsTheNearest) {
+  constexpr size_t kParts = 3;
+  constexpr size_t kLength = 5;
+  for (const size_t count : {2, 16, 40, 256}) {
+    const Vectors words = gaussian(kParts * count, kLength);
+    const scan::CodewordSearch search(words[0], kParts * kLength, kParts, count);
+    for (int trial = 0; trial < 50; ++trial) {
+      const Vectors x = gaussian(kParts, kLength);
+      std::array<uint32_t, kParts> found{};
+      search.nearest(x[0], found.data());
+      for (size_t part = 0; part < kParts; ++part) {
+        const auto distance = [&](size_t i) {
+          return plain_distance(x[part], words[part * count + i], kLength);
+        };
+        EXPECT_EQ(found[part], std::ranges::min(std::views::iota(size_t{0}, count), {}, distance));
+      }
     }
   }
 }

@@ -41,6 +41,17 @@ TEST(Pq, AScanOfAllListsAgreesWithStockAtAnyWidth) {
     EXPECT_THAT(search_all_lists(index, data.queries, 20).distances.values,
                 testing::Pointwise(testing::FloatNear(1e-3F), stock.distances.values))
         << parts << "x" << bits;
+
+    // Our encoder gives FAISS's codes.
+    std::vector<uint8_t> code(index.code_size);
+    for (idx_t list = 0; list < 16; ++list) {
+      for (size_t i = 0; i < index.get_list_size(list); i += 7) {
+        std::ranges::fill(code, 0);
+        index.encode_vectors(1, data.base[index.invlists->get_single_id(list, i)], &list,
+                             code.data());
+        ASSERT_TRUE(std::equal(code.begin(), code.end(), index.invlists->get_single_code(list, i)));
+      }
+    }
   }
 }
 
