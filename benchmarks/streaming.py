@@ -437,7 +437,7 @@ def neglect(stream: Stream) -> tuple[str, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", default=["sift", "words"])
+    parser.add_argument("--sets", nargs="+", default=["sift"])
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS))
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--ablate", action="store_true", help="compare policies instead")
