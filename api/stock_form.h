@@ -22,7 +22,7 @@ class StockView {
   faiss::Index* view(const faiss::Index& index);
 
   template <class Wrapper>
-  Wrapper* rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::*inner);
+  Wrapper* rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::* inner);
 
   std::vector<std::unique_ptr<faiss::Index>> shells_;
   const faiss::Index* root_;

@@ -82,10 +82,9 @@ void Engine::report_ceiling(Statistics& out) const {
       .k = k,
       .recall = most,
       .error = static_cast<float>(ceiling.error),
-      .below_target =
-          most<out.recall_target, .lost_to_codes = 1 - most, .lost_to_lists = out.queries> 0
-              ? std::max(0.0F, most - out.estimated_recall)
-              : 0};
+      .below_target = most < out.recall_target,
+      .lost_to_codes = 1 - most,
+      .lost_to_lists = out.queries > 0 ? std::max(0.0F, most - out.estimated_recall) : 0};
 }
 
 void Engine::set_originals(std::unique_ptr<Originals> originals) {

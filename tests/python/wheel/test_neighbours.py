@@ -29,8 +29,8 @@ for lib in faiss, faiss_aps:
         assert "Flta" in str(error)
         print(lib.__name__)
 """
-# Ray and PyTorch load their libraries in this way. If NumPy's are loaded so too, faiss-cpu can crash
-# with nothing of ours in the process.
+# Ray and PyTorch load their libraries in this way. If NumPy's are loaded so too, faiss-cpu can
+# crash with nothing of ours in the process.
 SHARED = "import ctypes, numpy, os, sys; sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL); "
 
 
