@@ -18,15 +18,13 @@ struct Drift {
   Signature above{};
   Signature below{};
 
-  /// A test against a reference that is already known.
-  static Drift from(const Signature& reference) {
-    return {.reference = reference, .seen = 4 * kSettled};
-  }
+  /// A test against a calibration's mean. That is known well enough to show smaller shifts.
+  static Drift from(const Signature& reference);
 
   /// Returns true if the mean has moved. `spread` is the least scale of each number.
   bool add(const Signature& signature, const Signature& spread);
 
-  /// Whether the reference is too close to `other` for this test to tell them apart.
+  /// Whether a reference that has just become usable is too close to `other` to tell them apart.
   bool resembles(const Signature& other, const Signature& spread) const;
 };
 

@@ -250,6 +250,7 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, d
       stream.drift.resembles(calibration_.mean(kind.k), stream.spread) &&
       !falls_short(stream.outcomes, kWindow, calibration_.setting(kind.k, goal), goal)) {
     stream.trusting = true;
+    stream.drift = Drift::from(calibration_.mean(kind.k));
     stream.dimension_scale = 1;
     stream.plans.clear();
   }
