@@ -212,7 +212,8 @@ def mean(ratios: list[float]) -> float:
 def plot(lines: dict[str, dict[str, list[tuple[float, float]]]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(2, math.ceil(len(lines) / 2), figsize=(12, 7), squeeze=False)
+    rows = math.ceil(len(lines) / 3)
+    figure, axes = plt.subplots(rows, 3, figsize=(12, 3.7 * rows), squeeze=False)
     colours = dict(zip(PEERS, plt.colormaps["tab10"](range(len(PEERS))), strict=True))
     for panel, (name, by_peer) in zip(axes.flat, lines.items(), strict=False):
         for peer, points in by_peer.items():
