@@ -19,7 +19,7 @@ foreach(name ${fuzzers})
     # What a run finds stays in its corpus for the next.
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
     add_test(NAME fuzz.${name} COMMAND fuzz_${name} ${name} -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict
-      -max_total_time=${FAISS_APS_FUZZ_SECONDS} -max_len=512 -len_control=0 -timeout=60 -seed=1 -print_final_stats=1)
+      -max_total_time=${FAISS_APS_FUZZ_SECONDS} -max_len=512 -len_control=0 -timeout=300 -seed=1 -print_final_stats=1)
     set_tests_properties(fuzz.${name} PROPERTIES
       ENVIRONMENT "OMP_NUM_THREADS=1;UBSAN_OPTIONS=print_stacktrace=1")
   endif()

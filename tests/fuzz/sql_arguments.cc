@@ -18,7 +18,7 @@ namespace {
 
 double length(const std::vector<float>& x) {
   return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0, std::plus(),
-                                      std::multiplies<double>()));
+                                      [](double a, double b) { return a * b; }));
 }
 
 // One argument on each line.

@@ -25,7 +25,7 @@ constexpr idx_t kWindow = 10 * kBatch;
 class Soak : public testing::TestWithParam<const char*> {
  protected:
   // An id that was removed before a search began is never in its answer.
-  void expect_live(std::span<const idx_t> ids, idx_t gone_below) {
+  static void expect_live(std::span<const idx_t> ids, idx_t gone_below) {
     for (const idx_t id : ids) ASSERT_TRUE(id >= 0 && (id < kUntouched || id >= gone_below)) << id;
   }
 
