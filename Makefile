@@ -70,8 +70,10 @@ datasets: .deps/benchmarks/ready
 	$(PYTHON) benchmarks/datasets.py
 
 benchmarks: wheel datasets
-	$(BUILD) --target runner kernels c_overhead faiss-aps
+	$(BUILD) --target runner kernels scale c_overhead faiss-aps
 	build/bin/kernels
+	build/bin/scale 500000 IVF1024,APS0.9 build/scratch.index
+	build/bin/scale 5000000 IVF4096,APS0.9 build/scratch.index
 	$(PYTHON) benchmarks/promise.py
 	$(PYTHON) benchmarks/speed.py
 	$(PYTHON) benchmarks/live.py
