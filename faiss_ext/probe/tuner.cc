@@ -173,7 +173,13 @@ Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const 
   if (may_trust(kind)) {
     // A run of easy queries must not leave a level that ruins the first hard ones after it.
     constexpr float kMostRelief = 4;
-    learned.level = std::min(learned.level, calibrated(scale_misses(goal, kMostRelief)).level);
+    // Nor may audits that are too few to show the misses which the target allows.
+    constexpr float kTellingMisses = 20;
+    const bool telling =
+        static_cast<float>(stream.outcomes.needs.size()) * (1 - goal.target) >= kTellingMisses;
+    const Setting laxest = calibrated(scale_misses(goal, telling ? kMostRelief : 1));
+    learned.level = std::min(learned.level, laxest.level);
+    if (!telling) learned.epsilon = std::max(learned.epsilon, laxest.epsilon);
   }
   return learned;
 }
