@@ -24,8 +24,6 @@ if(FAISS_APS_PRELOAD)
     $<TARGET_PROPERTY:faiss,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(faiss_aps_preload PRIVATE FAISS_VERSION="${faiss_VERSION}"
     FAISS_SONAME="$<TARGET_SONAME_FILE_NAME:faiss>" HOOKS_LIBRARY="$<TARGET_FILE_NAME:faiss_aps_hooks>")
-  # FAISS's exceptions only pass through, which needs unwind tables and no C++ runtime.
-  target_compile_options(faiss_aps_preload PRIVATE -fno-exceptions -funwind-tables)
   target_link_options(faiss_aps_preload PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
   target_link_libraries(faiss_aps_preload PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(faiss_aps_preload PROPERTIES BUILD_RPATH $ORIGIN)

@@ -6,7 +6,6 @@
 #include "faiss_ext/pq_codec.h"
 
 #include <faiss/IndexIVFPQ.h>
-#include <faiss/utils/hamming.h>
 
 #include <algorithm>
 #include <cmath>
@@ -109,8 +108,8 @@ class PqCodec final : public Codec {
         std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, anchor(lists[row]), residual.begin(),
                        std::minus());
         search.nearest(residual.data(), nearest.data());
-        faiss::BitstringWriter code(codes + row * pq_.code_size, pq_.code_size);
-        for (const uint32_t word : nearest) code.write(word, static_cast<int>(pq_.nbits));
+        faiss::PQEncoderGeneric code(codes + row * pq_.code_size, static_cast<int>(pq_.nbits));
+        for (const uint32_t word : nearest) code.encode(word);
       }
     });
   }

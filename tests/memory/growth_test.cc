@@ -33,6 +33,8 @@ Work single_writes(size_t n, bool upsert) {
   index.set_maintenance_options({.latency = fixed_latency()});
   index.add(data.base.n(), data.base[0]);
   index.maintain();
+  // The first vector that a full list gets makes it grow, which later ones do not pay for again.
+  if (upsert) index.upsert(2000, Mixture(8).draw(2000, 3)[0], ids_from(0, 2000).data());
   lists->looks = 0;
   const HeapUse heap = measure_heap([&] {
     for (idx_t id = 0; id < 2000; ++id) {
