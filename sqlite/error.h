@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "faiss_ext/format_text.h"
+
 namespace faiss_aps::sqlite {
 
 /// Ends the statement with one of SQLite's result codes.
@@ -17,7 +19,7 @@ struct Error : std::runtime_error {
 /// Refuses a user's argument. A message says what happened, what is valid, and the way out.
 template <class... Args>
 [[noreturn]] void refuse(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  throw std::invalid_argument(absl::StrFormat(format, args...));
+  throw std::invalid_argument(format_text(format, args...));
 }
 
 }  // namespace faiss_aps::sqlite
