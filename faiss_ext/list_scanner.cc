@@ -4,6 +4,13 @@
 #include <utility>
 
 namespace faiss_aps {
+namespace {
+
+bool can_estimate(const ListStore& store, const ListView& view, float epsilon) {
+  return epsilon < probe::kInfinity && store.is_current(view);
+}
+
+}  // namespace
 
 void ListScanner::begin(const float* query, const Options& options, float error_scale) {
   options_ = options;
@@ -73,13 +80,10 @@ bool ListScanner::read_together(uint32_t first, probe::Results& results) {
       !results.full() || (matches_.filtered() && matches_.is_sparse()))
     return false;
 
-  const auto can_estimate = [this](const ListView& view) {
-    return epsilon_ < probe::kInfinity && store_.is_current(view);
-  };
   crew_.draft(stage.size(),
               [&, bound = results.bound()](ListReader& reader, size_t i, scan::Shortlist& out) {
                 const ListView& view = stage[i].view;
-                if (can_estimate(view)) {
+                if (can_estimate(store_, view, epsilon_)) {
                   if (i + 1 < stage.size()) reader.prefetch_list(stage[i + 1].view);
                   reader.shortlist(view, epsilon_ * error_scale_, bound, out);
                   return;
@@ -95,7 +99,7 @@ bool ListScanner::read_together(uint32_t first, probe::Results& results) {
     const size_t before = shortlist_.size;
     crew_.take(i, shortlist_);
     if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist_);
-    if (can_estimate(stage[i].view)) {
+    if (can_estimate(store_, stage[i].view, epsilon_)) {
       slots_.resize(shortlist_.size, first + i);
       continue;
     }
@@ -110,15 +114,14 @@ bool ListScanner::read_together(uint32_t first, probe::Results& results) {
 void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   Open& open = open_[slot];
   ListView& view = open.view;
-  const auto can_estimate = [&] { return epsilon < probe::kInfinity && store_.is_current(view); };
-  const bool test_first =
-      matches_.filtered() && (!results.full() || matches_.is_sparse() || !can_estimate());
+  const bool test_first = matches_.filtered() && (!results.full() || matches_.is_sparse() ||
+                                                  !can_estimate(store_, view, epsilon));
   std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
 
   // One key costs about as much as the estimates of this many vectors.
   constexpr size_t kEstimatesPerKey = 64;
   const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerKey;
-  const bool estimate = !few && can_estimate();
+  const bool estimate = !few && can_estimate(store_, view, epsilon);
 
   if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
     view.size = left;
