@@ -15,6 +15,8 @@
 namespace faiss_aps::maintenance {
 namespace {
 
+thread_local bool is_worker = false;
+
 // Each step of each worker reads this, and fork() writes it, so no child inherits a lock that a
 // worker holds.
 struct ForkGuard {
@@ -47,6 +49,7 @@ struct Background::Worker {
   void run(const std::stop_token& stop, const std::function<bool()>& step) {
     // Queries change what is worth doing, and they wake nobody.
     constexpr auto kLookAgain = std::chrono::seconds(1);
+    is_worker = true;
     while (!stop.stop_requested()) {
       {
         std::unique_lock lock(mutex);
@@ -71,6 +74,8 @@ Background::~Background() {
 }
 
 bool Background::running() const { return worker_->process == getpid(); }
+
+bool Background::is_caller() { return is_worker; }
 
 void Background::wake() {
   const std::scoped_lock lock(worker_->mutex);

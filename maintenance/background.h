@@ -18,6 +18,9 @@ class Background {
   bool running() const;
   void wake();
 
+  /// Whether the calling thread is that of any Background.
+  static bool is_caller();
+
  private:
   struct Worker;
   std::unique_ptr<Worker> worker_;

@@ -145,6 +145,10 @@ struct IndexMaintained : faiss::Index {
   /// it off.
   void set_background(bool on);
 
+  /// Whether the caller is such a thread. FAISS may call the process's faiss::InterruptCallback
+  /// from it, while fork() or a destructor waits for it. So the callback must not wait there.
+  static bool on_background_thread();
+
   /// The recall target and the rest. Its own calls and fields take no lock: set them before the
   /// index is shared, or use set_recall_target(), calibrate() and statistics(), which do.
   Adaptive& settings() const;

@@ -50,6 +50,11 @@ Handle::Handle(Root root) : d(root->d), metric(root->metric_type), root_(std::mo
   note_size();
 }
 
+// Background maintenance is waited for here, and the `faiss` module can make it wait for the GIL.
+Handle::~Handle() {
+  Unlocked::briefly([this] { root_.reset(); });
+}
+
 void Handle::note_size() {
   ntotal_ = root_->ntotal;
   is_trained_ = root_->is_trained;

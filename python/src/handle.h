@@ -20,6 +20,9 @@ class Handle {
   using Root = std::unique_ptr<faiss::Index>;
 
   explicit Handle(Root root);
+  ~Handle();
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
 
   const int d;
   const faiss::MetricType metric;

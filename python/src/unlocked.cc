@@ -2,6 +2,7 @@
 
 #include <faiss/impl/AuxIndexStructures.h>
 #include <faiss_aps/cancel.h>
+#include <faiss_aps/maintenance.h>
 #include <unistd.h>
 
 #include <exception>
@@ -17,7 +18,8 @@ thread_local Unlocked* current = nullptr;
 }  // namespace
 
 // FAISS has one callback for the process. Where the `faiss` module shares our FAISS, its callback
-// goes on serving the threads that are not in a call of ours.
+// goes on serving the threads that are not in a call of ours. But it waits for the GIL, so it is
+// kept from background maintenance, which fork() waits for with the GIL held.
 struct Unlocked::StockCallback final : faiss::InterruptCallback {
   std::unique_ptr<InterruptCallback> earlier;
 
@@ -30,7 +32,8 @@ struct Unlocked::StockCallback final : faiss::InterruptCallback {
   }
 
   bool want_interrupt() override {
-    if (current == nullptr) return earlier && earlier->want_interrupt();
+    if (current == nullptr)
+      return earlier && !IndexMaintained::on_background_thread() && earlier->want_interrupt();
     return current->stock_interrupts_ && current->interrupted();
   }
 };
@@ -58,6 +61,12 @@ void Unlocked::run(absl::FunctionRef<void(Unlocked&)> work) {
   unlocked.take_gil();
   if (unlocked.interrupted_) throw nanobind::python_error();
   if (failure) std::rethrow_exception(failure);
+}
+
+void Unlocked::briefly(absl::FunctionRef<void()> work) {
+  Unlocked unlocked;
+  work();
+  unlocked.take_gil();
 }
 
 bool Unlocked::interrupted() {

@@ -17,6 +17,9 @@ class Unlocked {
   /// Runs `work` without the GIL. Throws what `work` throws, or else what a signal handler raised.
   static void run(absl::FunctionRef<void(Unlocked&)> work);
 
+  /// The same for work that neither throws nor can be stopped. A signal handler may call it.
+  static void briefly(absl::FunctionRef<void()> work);
+
   /// Runs Python's signal handlers now and then, and tells whether one has raised an exception.
   bool interrupted();
 

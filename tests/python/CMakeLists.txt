@@ -2,7 +2,8 @@ if(NOT FAISS_APS_PYTHON)
   return()
 endif()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(pytest -m pytest -q -p no:cacheprovider)
+# A test that hangs prints the stack of each thread.
+set(pytest -m pytest -q -p no:cacheprovider -o faulthandler_timeout=400)
 # With one thread, audits come in a fixed order, and so each test repeats exactly.
 set(repeatable ENVIRONMENT_MODIFICATION OMP_NUM_THREADS=set:1 TIMEOUT 900)
 

@@ -121,6 +121,28 @@ def test_exit_while_a_daemon_thread_searches():
     assert printed == "done\n"
 
 
+@pytest.mark.parametrize("ending", ["del index", "os.fork() or os._exit(0)", "kept.append(index)"])
+def test_background_work_never_waits_for_the_gil_in_faiss_s_callback(ending):
+    printed = run_python(f"""
+        import os, sys, time, warnings, numpy, faiss, faiss_aps
+        warnings.simplefilter("ignore", DeprecationWarning)
+        sys.setswitchinterval(100)
+        x = numpy.random.default_rng(0).random((3000, 32))
+        kept = []
+        for step in range(3):
+            index = faiss_aps.index_factory(32, "Maintain,IVF,APS")
+            index.add(x[:300])
+            index.background = True
+            index.add(x / 100)
+            until = time.monotonic() + 0.2 * step
+            while time.monotonic() < until:  # with the GIL held
+                pass
+            {ending}
+        print("done")
+    """)
+    assert printed == "done\n"
+
+
 def test_a_forked_child_can_search():
     printed = run_python("""
         import os, warnings, numpy, faiss_aps
