@@ -136,8 +136,8 @@ void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const
       const float edge = pilot.truth.back().key;
       const std::scoped_lock lock(mutex);
       for (const probe::Sighting& seen : pilot.sightings) {
-        if (seen.neighbour.key < edge && seen.error > 0)
-          needs.push_back((seen.estimate - edge) / seen.error);
+        if (seen.neighbour.key < edge && seen.rough.error > 0)
+          needs.push_back(seen.rough.needs(edge));
       }
     });
     const auto at =

@@ -3,6 +3,7 @@
 
 #include <faiss/IndexIVF.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -40,6 +41,18 @@ class ListReader {
   virtual void shortlist(const ListView& view, float epsilon, float bound,
                          scan::Shortlist& out) = 0;
 
+  /// A detail halves the error of an estimate: see scan/detail.h. `offsets` ascend.
+  virtual void prefetch_details(const ListView& /*view*/,
+                                std::span<const uint32_t> /*offsets*/) const {}
+
+  /// Writes how far each one's detail lowers its estimate, in that estimate's standard errors.
+  /// Returns how many of the first have no detail.
+  virtual size_t read_details(const ListView& /*view*/, std::span<const uint32_t> offsets,
+                              float* drops) {
+    std::fill_n(drops, offsets.size(), 0.0F);
+    return offsets.size();
+  }
+
   virtual void prefetch(const ListView& view, size_t offset) const = 0;
 
   /// The key that is reported. It must not depend on the side copy, which may be stale.
@@ -72,6 +85,7 @@ class Codec {
   /// Derives the side copy of the vectors from `first` on.
   virtual void describe(const ListView& view, size_t first) = 0;
 
+  /// `from` is behind `to`.
   virtual void copy(size_t list, size_t from, size_t to) = 0;
 
   /// What a code stands for. It may be written to `buffer`, of d floats.

@@ -20,12 +20,11 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   matches_.begin(options.filter, options.filter_name, options.batch);
   vectors_read_ = confirmed_ = 0;
   was_cut_ = false;
-  shortlist_.size = 0;
-  slots_.clear();
+  candidates_.begin(error_scale);
 }
 
 void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) {
-  if (shortlist_.size == 0) open_.clear();
+  if (candidates_.shortlist().size == 0) open_.clear();
   const auto first = static_cast<uint32_t>(open_.size());
   for (const uint32_t rank : ranks) {
     ListView view = store_.open(route_[rank].list);
@@ -37,7 +36,8 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
     open_.push_back({.view = std::move(view), .rank = rank, .worth_noting = results.bound()});
   }
   epsilon_ = epsilon;
-  settled_ = shortlist_.size;
+  stage_settled_ = false;
+  candidates_.begin_stage(epsilon);
   scattered_.clear();
   if (options_.parallel && read_together(first, results)) return;
 
@@ -50,22 +50,20 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
         reader_->prefetch_list(next);
       }
     }
-    read(slot, epsilon, results);
-    slots_.resize(shortlist_.size, slot);
+    read(slot, results);
   }
   for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, results);
 }
 
 void ListScanner::confirm_likely(float epsilon, probe::Results& results) {
-  const float slack = (epsilon_ - std::min(epsilon, epsilon_)) * error_scale_;
-  early_keys_.resize(shortlist_.size - settled_);
-  for (size_t i = 0; i < early_keys_.size(); ++i)
-    early_keys_[i] = shortlist_.lower[settled_ + i] + slack * shortlist_.error[settled_ + i];
-  settle(early_keys_, settled_, results);
+  settle(Candidates::Scope::stage, epsilon, results);
+  stage_settled_ = true;
 }
 
 void ListScanner::confirm_rest(probe::Results& results) {
-  settle(std::span(shortlist_.lower).first(shortlist_.size), 0, results);
+  // The likeliest come first, as the bound that they leave rules out many.
+  if (!stage_settled_ && !results.wanted().is_range()) confirm_likely(0, results);
+  settle(Candidates::Scope::all, epsilon_, results);
   open_.clear();
 }
 
@@ -75,7 +73,7 @@ bool ListScanner::read_together(uint32_t first, probe::Results& results) {
   constexpr size_t kWorthThreads = size_t{1} << 20;  // coordinates
   const std::span stage = std::span(open_).subspan(first);
   size_t vectors = 0;
-  for (const Open& open : stage) vectors += open.view.size;
+  for (const OpenList& open : stage) vectors += open.view.size;
   if (vectors * store_.ivf().d < kWorthThreads || vectors > options_.most_vectors - vectors_read_ ||
       !results.full() || (matches_.filtered() && matches_.is_sparse()))
     return false;
@@ -95,33 +93,34 @@ bool ListScanner::read_together(uint32_t first, probe::Results& results) {
                 }
               });
   vectors_read_ += vectors;
+  scan::Shortlist& shortlist = candidates_.shortlist();
   for (size_t i = 0; i < stage.size(); ++i) {
-    const size_t before = shortlist_.size;
-    crew_.take(i, shortlist_);
-    if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist_);
+    const size_t before = shortlist.size;
+    crew_.take(i, shortlist);
+    if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist);
     if (can_estimate(store_, stage[i].view, epsilon_)) {
-      slots_.resize(shortlist_.size, first + i);
+      candidates_.end_list(first + i);
       continue;
     }
-    for (size_t at = before; at < shortlist_.size; ++at)
-      offer(stage[i], {{shortlist_.lower[at], stage[i].rank, shortlist_.offset[at]}}, results);
-    shortlist_.size = before;
+    for (size_t at = before; at < shortlist.size; ++at)
+      offer(stage[i], {{shortlist.lower[at], stage[i].rank, shortlist.offset[at]}}, results);
+    shortlist.size = before;
   }
   return true;
 }
 
 // Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
-void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
-  Open& open = open_[slot];
+void ListScanner::read(uint32_t slot, probe::Results& results) {
+  OpenList& open = open_[slot];
   ListView& view = open.view;
   const bool test_first = matches_.filtered() && (!results.full() || matches_.is_sparse() ||
-                                                  !can_estimate(store_, view, epsilon));
+                                                  !can_estimate(store_, view, epsilon_));
   std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
 
   // One key costs about as much as the estimates of this many vectors.
   constexpr size_t kEstimatesPerKey = 64;
   const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerKey;
-  const bool estimate = !few && can_estimate(store_, view, epsilon);
+  const bool estimate = !few && can_estimate(store_, view, epsilon_);
 
   if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
     view.size = left;
@@ -131,13 +130,15 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   vectors_read_ += view.size;
 
   if (estimate) {
-    const size_t first = shortlist_.size;
-    reader_->shortlist(view, epsilon * error_scale_, results.bound(), shortlist_);
+    scan::Shortlist& shortlist = candidates_.shortlist();
+    const size_t first = shortlist.size;
+    reader_->shortlist(view, epsilon_ * error_scale_, results.bound(), shortlist);
     if (test_first) {
-      keep_offsets(passed, first, shortlist_);
+      keep_offsets(passed, first, shortlist);
     } else if (matches_.filtered()) {
-      matches_.sift(view, first, shortlist_);
+      matches_.sift(view, first, shortlist);
     }
+    if (shortlist.size > first) candidates_.end_list(slot);
   } else if (few) {
     for (const uint32_t offset : passed) {
       reader_->prefetch(view, offset);
@@ -150,22 +151,17 @@ void ListScanner::read(uint32_t slot, float epsilon, probe::Results& results) {
   }
 }
 
-// Confirms the candidates from `first` on whose key is below the bound, best first: each one that
-// is good tightens the bound on the rest.
-void ListScanner::settle(std::span<const float> keys, size_t first, probe::Results& results) {
-  selection_.reset(keys);
+void ListScanner::settle(Candidates::Scope scope, float epsilon, probe::Results& results) {
   // One batch gives a bound, and the next takes all that is below it.
-  for (size_t left = keys.size(); left > 0;) {
-    const size_t count = results.full() ? left : 2 * results.capacity();
-    const auto batch = selection_.next(count, results.bound());
-    if (!confirm_in_turn(batch, keys, first, results) || count >= left || batch.empty()) return;
-    left -= batch.size();
+  for (bool more = true; more;) {
+    const auto batch = candidates_.likely(scope, epsilon, results, *reader_, open_);
+    more = !results.full() && !batch.empty();
+    confirm_in_turn(batch, results);
   }
 }
 
-// `batch` holds places in `keys`, best first. Returns false once the rest cannot beat the bound.
-bool ListScanner::confirm_in_turn(std::span<const uint32_t> batch, std::span<const float> keys,
-                                  size_t first, probe::Results& results) {
+// Goes best first, as each candidate that is good tightens the bound on the rest.
+void ListScanner::confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results) {
   // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
   constexpr size_t kBytesAhead = 4096;
   const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
@@ -173,12 +169,12 @@ bool ListScanner::confirm_in_turn(std::span<const uint32_t> batch, std::span<con
   constexpr size_t kParts = 6;             // The crew's last part may be wasted.
   const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
   const auto locate = [&](size_t i) {
-    const size_t at = first + batch[i];
-    return Crew::Spot{&open_[slots_[at]].view, shortlist_.offset[at]};
+    const Candidates::Candidate& candidate = candidates_[batch[i]];
+    return Crew::Spot{&open_[candidate.slot].view, candidate.offset};
   };
+  const auto matters = [&](size_t i) { return candidates_.least_key(batch[i]) < results.bound(); };
   std::span<const float> known;  // keys from the crew, of the next candidates
-  for (size_t i = 0, fetched = 0; i < batch.size(); ++i) {
-    if (keys[batch[i]] >= results.bound()) return false;
+  for (size_t i = 0, fetched = 0; i < batch.size() && matters(i); ++i) {
     if (options_.parallel && known.empty() && i + together <= batch.size()) {
       known = crew_.keys(std::max(together, (batch.size() - i) / kParts),
                          [&](size_t j) { return locate(i + j); });
@@ -186,25 +182,23 @@ bool ListScanner::confirm_in_turn(std::span<const uint32_t> batch, std::span<con
     }
     for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
       const auto [view, offset] = locate(fetched);
-      if (keys[batch[fetched]] < results.bound()) reader_->prefetch(*view, offset);
+      if (matters(fetched)) reader_->prefetch(*view, offset);
     }
-    const size_t at = first + batch[i];
-    const auto [view, offset] = locate(i);
-    const float key = known.empty() ? reader_->key(*view, offset) : known.front();
+    const auto& [slot, offset, rough, close] = candidates_[batch[i]];
+    const OpenList& open = open_[slot];
+    const float key = known.empty() ? reader_->key(open.view, offset) : known.front();
     known = known.subspan(known.empty() ? 0 : 1);
-    const float error = shortlist_.error[at] * error_scale_;
-    const float lower = std::exchange(shortlist_.lower[at], probe::kInfinity);
-    const Open& open = open_[slots_[at]];
-    offer(open, {{key, open.rank, offset}, lower + epsilon_ * error, error}, results);
+    offer(open, {{key, open.rank, offset}, rough, close}, results);
+    candidates_.retire(batch[i]);
   }
-  return true;
 }
 
-void ListScanner::confirm(const Open& open, uint32_t offset, probe::Results& results) {
+void ListScanner::confirm(const OpenList& open, uint32_t offset, probe::Results& results) {
   offer(open, {{reader_->key(open.view, offset), open.rank, offset}}, results);
 }
 
-void ListScanner::offer(const Open& open, probe::Sighting seen, probe::Results& results) {
+void ListScanner::offer(const OpenList& open, const probe::Sighting& seen,
+                        probe::Results& results) {
   const auto list = static_cast<uint32_t>(open.view.list);
   if (options_.left_out == Position{list, seen.neighbour.offset}) return;
   ++confirmed_;

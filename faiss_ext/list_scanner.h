@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "faiss_ext/candidates.h"
 #include "faiss_ext/crew.h"
 #include "faiss_ext/list_store.h"
 #include "faiss_ext/matches.h"
@@ -48,19 +49,12 @@ class ListScanner final : public probe::Scanner {
   void confirm_rest(probe::Results& results) override;
 
  private:
-  struct Open {
-    ListView view;
-    uint32_t rank;
-    float worth_noting;  // no replay has a use for a key beyond this
-  };
-
   bool read_together(uint32_t first, probe::Results& results);
-  void read(uint32_t slot, float epsilon, probe::Results& results);
-  void settle(std::span<const float> keys, size_t first, probe::Results& results);
-  bool confirm_in_turn(std::span<const uint32_t> batch, std::span<const float> keys, size_t first,
-                       probe::Results& results);
-  void confirm(const Open& open, uint32_t offset, probe::Results& results);
-  void offer(const Open& open, probe::Sighting seen, probe::Results& results);
+  void read(uint32_t slot, probe::Results& results);
+  void settle(Candidates::Scope scope, float epsilon, probe::Results& results);
+  void confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results);
+  void confirm(const OpenList& open, uint32_t offset, probe::Results& results);
+  void offer(const OpenList& open, const probe::Sighting& seen, probe::Results& results);
 
   const ListStore& store_;
   std::unique_ptr<ListReader> reader_;
@@ -69,16 +63,12 @@ class ListScanner final : public probe::Scanner {
   Matches matches_;
   Options options_;
   float error_scale_ = 1;
-  std::vector<Open> open_;  // the lists of this query that have candidates
-  float epsilon_ = 0;       // of the last scan
-  size_t settled_ = 0;      // candidates from before it
-  std::vector<float> early_keys_;
-  scan::Shortlist shortlist_;
-  std::vector<uint32_t> slots_;  // in open_, for each of the shortlist
-  std::vector<std::pair<uint32_t, uint32_t>>
-      scattered_;  // slot and offset of matches that need no estimate
-
-  scan::Selection selection_;
+  std::vector<OpenList> open_;  // the lists of this query that may have candidates
+  float epsilon_ = 0;           // of the last scan
+  bool stage_settled_ = false;
+  Candidates candidates_;
+  // The slot and offset of matches that need no estimate.
+  std::vector<std::pair<uint32_t, uint32_t>> scattered_;
   size_t vectors_read_ = 0;
   size_t confirmed_ = 0;
   bool was_cut_ = false;

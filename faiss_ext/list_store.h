@@ -49,6 +49,11 @@ class ListStore {
     return lists_->get_single_id(position.list, position.offset);
   }
 
+  void prefetch_id(Position position) const {
+    if (tracked_ != nullptr && !mirror_)
+      __builtin_prefetch(&tracked_->ids[position.list][position.offset]);
+  }
+
   /// The entries whose id is selected.
   std::vector<Position> find(const faiss::IDSelector& selector) const;
 

@@ -60,6 +60,9 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   }
   const probe::Frontier& frontier = run(steering, query, request, *rule);
 
+  for (const probe::Neighbour& found : results_.held())
+    store_.prefetch_id({scanner_.route()[found.rank].list, found.offset});
+
   stats.status = frontier.capped || scanner_.was_cut() ? QueryStatus::capped : QueryStatus::ok;
   stats.lists = frontier.lists;
   stats.vectors_read = scanner_.vectors_read();

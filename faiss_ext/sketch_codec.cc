@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "faiss_ext/scan/detail.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/rotation.h"
 #include "faiss_ext/scan/sketch.h"
@@ -16,6 +17,19 @@
 
 namespace faiss_aps {
 namespace {
+
+// An index may take 8% more memory than its lists. Where sketches and details come to less than
+// this, the rest pays for the calibration. Each list's own costs are paid by its first vectors,
+// which go without details.
+constexpr double kMostShare = 0.075;
+constexpr size_t kPlainVectors = 64;
+
+size_t first_detailed(const faiss::IndexIVF& ivf, size_t width) {
+  const size_t bytes = width / 8 + scan::Sketch::kFactorBytes + scan::Details::row_bytes(width);
+  const bool fits = static_cast<double>(bytes) <=
+                    kMostShare * static_cast<double>(ivf.code_size + sizeof(faiss::idx_t));
+  return fits ? kPlainVectors : std::numeric_limits<size_t>::max();
+}
 
 class SketchCodec final : public Codec {
  public:
@@ -26,6 +40,7 @@ class SketchCodec final : public Codec {
     origin_ = centroids.router().mean();
     rotation_.emplace(centroids.d());
     sketches_.clear();
+    details_.clear();
     add_lists();
   }
 
@@ -34,19 +49,28 @@ class SketchCodec final : public Codec {
     rotated_.resize(centroids_->size() * width);
     for (size_t list = sketches_.size(); list < centroids_->size(); ++list)
       rotate((*centroids_)[list], &rotated_[list * width]);
+    details_.resize(centroids_->size(), scan::Details(width, first_detailed(ivf(), width)));
     sketches_.resize(centroids_->size(), scan::Sketch(width));
   }
 
   void replace_by_last(size_t list) override {
     const size_t width = rotation_->width();
     swap_erase(sketches_, list);
+    swap_erase(details_, list);
     std::memmove(&rotated_[list * width], &rotated_[sketches_.size() * width],
                  sizeof(float) * width);
     rotated_.resize(sketches_.size() * width);
   }
 
-  void resize(size_t list, size_t size) override { sketches_[list].resize(size); }
-  void copy(size_t list, size_t from, size_t to) override { sketches_[list].copy(from, to); }
+  void resize(size_t list, size_t size) override {
+    sketches_[list].resize(size);
+    details_[list].resize(size);
+  }
+
+  void copy(size_t list, size_t from, size_t to) override {
+    sketches_[list].copy(from, to);
+    details_[list].copy(from, to);
+  }
 
   void describe(const ListView& view, size_t first) override {
     const float* centroid = (*centroids_)[view.list];
@@ -59,7 +83,8 @@ class SketchCodec final : public Codec {
       const float term =
           by_direction ? scan::dot(x, centroid, d) : scan::squared_distance(x, centroid, d);
       rotation_->apply(x, centroid, by_direction ? term : 1, residual.data());
-      sketches_[view.list].set(i, residual.data(), term);
+      const float f = sketches_[view.list].set(i, residual.data(), term);
+      details_[view.list].set(i, residual.data(), f);
     }
   }
 
@@ -79,6 +104,7 @@ class SketchCodec final : public Codec {
 
   void count_bytes(MemoryUse& bytes) const override {
     for (const scan::Sketch& sketch : sketches_) bytes.sketch += sizeof(sketch) + sketch.bytes();
+    for (const scan::Details& own : details_) bytes.sketch += sizeof(own) + own.bytes();
     bytes.routing += sizeof(float) * rotated_.size();
   }
 
@@ -91,6 +117,7 @@ class SketchCodec final : public Codec {
           by_direction_(codec.centroids_->by_direction()),
           rotated_(codec.rotation_->width()),
           tables_(rotated_.size()),
+          levels_(rotated_.size()),
           buffer_(d_) {}
 
     void set_query(const float* query) override {
@@ -109,11 +136,26 @@ class SketchCodec final : public Codec {
       const scan::Sketch& sketch = codec_.sketches_[view.list];
       if (&sketch != led_) sketch.prefetch_lead();
       led_ = std::exchange(next_, nullptr);
-      const float* c = centroid(view.list);
-      const float weight = by_direction_ ? scan::dot(rotated_.data(), c, rotated_.size()) : 1;
-      const float u2 = tables_.set(rotated_.data(), c, weight);
+      const float weight = weight_of(view.list);
+      const float u2 = tables_.set(rotated_.data(), centroid(view.list), weight);
       const auto form = by_direction_ ? scan::KeyForm{0, -weight, 1} : scan::KeyForm{u2, 1, 2};
       tables_.scan(sketch, view.size, form, epsilon, bound, out, led_);
+    }
+
+    void prefetch_details(const ListView& view, std::span<const uint32_t> offsets) const override {
+      codec_.details_[view.list].prefetch(offsets);
+    }
+
+    size_t read_details(const ListView& view, std::span<const uint32_t> offsets,
+                        float* drops) override {
+      const scan::Details& details = codec_.details_[view.list];
+      size_t plain = 0;
+      while (plain < offsets.size() && !details.has(offsets[plain])) drops[plain++] = 0;
+      if (plain < offsets.size()) {
+        levels_.set(rotated_.data(), centroid(view.list), weight_of(view.list));
+        levels_.project(details, offsets.subspan(plain), drops + plain);
+      }
+      return plain;
     }
 
     void prefetch(const ListView& view, size_t offset) const override {
@@ -127,6 +169,10 @@ class SketchCodec final : public Codec {
    private:
     const float* centroid(size_t list) const { return &codec_.rotated_[list * rotated_.size()]; }
 
+    float weight_of(size_t list) const {
+      return by_direction_ ? scan::dot(rotated_.data(), centroid(list), rotated_.size()) : 1;
+    }
+
     const SketchCodec& codec_;
     size_t d_;
     bool by_direction_;
@@ -135,6 +181,7 @@ class SketchCodec final : public Codec {
     const scan::Sketch* led_ = nullptr;  // which the last scan has begun to load
     scan::Aligned<float> rotated_;
     scan::SketchQuery tables_;
+    scan::DetailQuery levels_;
     std::vector<float> buffer_;
   };
 
@@ -148,6 +195,7 @@ class SketchCodec final : public Codec {
   std::optional<scan::Rotation> rotation_;
   scan::Aligned<float> rotated_;  // the centroids
   std::vector<scan::Sketch> sketches_;
+  std::vector<scan::Details> details_;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ struct Calibration {
 
   /// Of the recall that a goal lets go, the share that estimates may lose. It is small where
   /// confirming more candidates is cheaper than reading more lists.
-  float estimate_share = 0.07F;
+  float estimate_share = 0.12F;
 
   float needed_reach = 0;  ///< the largest among the first surveys
 

@@ -12,7 +12,8 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
     if (results.full() && frontier_.lists >= limits.least_lists) {
       more = rule.choose(scanner, results, frontier_, stage_);
     } else {
-      next_in_order(scanner, frontier_, std::max<size_t>(1, frontier_.next_stage_size()), stage_);
+      // These are read whatever they may hold, so the work only doubles.
+      next_in_order(scanner, frontier_, std::max<size_t>(1, frontier_.lists), stage_);
       if (results.full())
         stage_.resize(std::min(stage_.size(), limits.least_lists - frontier_.lists));
     }

@@ -58,8 +58,9 @@ struct Frontier {
 
   bool has(size_t rank) const { return rank < stage_of.size() && stage_of[rank] != 0; }
 
-  /// Each stage may double the work: 1, 1, 2, 4, ... lists.
-  size_t next_stage_size() const { return lists; }
+  /// Each stage may make the work four times as much: 1, 3, 12, 48, ... lists. Choosing twice as
+  /// often saves no lists.
+  size_t next_stage_size() const { return 3 * lists; }
 };
 
 using Stage = std::vector<uint32_t>;

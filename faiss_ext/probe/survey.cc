@@ -56,23 +56,32 @@ class Replay final : public Scanner, public StopRule {
 
   void scan(std::span<const uint32_t> ranks, float /*epsilon*/, Results& results) override {
     likely_.clear();
-    const float early = early_epsilon(results.wanted());
+    // A range's answers are all confirmed at once, but only if the search's epsilon allows.
+    const bool is_range = results.wanted().is_range();
     for (const uint32_t rank : ranks) {
       for (const Sighting& seen : survey_.seen_in(rank)) {
-        const float lower = seen.error > 0 ? seen.estimate - early * seen.error : -kInfinity;
-        if (lower < results.bound()) {
-          likely_.push_back({lower, static_cast<uint32_t>(likely_.size()), &seen});
+        // Until there is a bound, a search takes a second look only at the best.
+        const bool looked = !is_range && seen.rough.key < results.bound();
+        const float key =
+            results.full() ? seen.close.key : std::max(seen.close.key, seen.rough.key);
+        if (is_range || (looked && key < results.bound())) {
+          likely_.push_back(
+              {is_range ? -kInfinity : key, static_cast<uint32_t>(likely_.size()), &seen});
         } else {
-          note(seen, false);
+          note(seen, looked ? seen.close.needs(beyond_) : needs_both(seen));
         }
       }
     }
     // Lists are in order of level, which decides between tied answers.
-    std::ranges::sort(likely_, {}, [](const Likely& l) { return std::pair(l.lower, l.turn); });
-    for (const auto& [lower, turn, seen] : likely_) {
-      const bool confirmed = lower < results.bound();
+    std::ranges::sort(likely_, {}, [](const Likely& l) { return std::pair(l.key, l.turn); });
+    for (const auto& [key, turn, seen] : likely_) {
+      const bool confirmed = key < results.bound();
       if (confirmed) results.push(seen->neighbour);
-      note(*seen, confirmed && !results.wanted().is_range());
+      if (confirmed && !is_range) {
+        note(*seen, 0);
+      } else {
+        note(*seen, key == seen->close.key ? seen->close.needs(beyond_) : needs_both(*seen));
+      }
     }
   }
 
@@ -107,15 +116,18 @@ class Replay final : public Scanner, public StopRule {
 
  private:
   struct Likely {
-    float lower;
+    float key;
     uint32_t turn;
     const Sighting* seen;
   };
 
   // An answer that is not confirmed early must at last beat the bound that the others leave.
-  void note(const Sighting& seen, bool confirmed) {
+  float needs_both(const Sighting& seen) const {
+    return std::max(seen.rough.needs(beyond_), seen.close.needs(beyond_));
+  }
+
+  void note(const Sighting& seen, float epsilon) {
     if (!claims(seen.neighbour.key)) return;
-    const float epsilon = !confirmed && seen.error > 0 ? (seen.estimate - beyond_) / seen.error : 0;
     found_.emplace_back(seen.neighbour.key, pack_need({levels_[seen.neighbour.rank], epsilon}));
   }
 
@@ -169,7 +181,7 @@ float SurveyRule::reach_after(float needed) {
 
 bool SurveyRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                         Stage& stage) {
-  size_t count = frontier.next_stage_size();
+  size_t count = frontier.lists;  // Small stages keep the bound tight.
   if (reach_ < kInfinity) {
     const auto last =
         static_cast<float>(std::ranges::max(results.held(), {}, &Neighbour::rank).rank);

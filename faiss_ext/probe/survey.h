@@ -14,11 +14,22 @@
 
 namespace faiss_aps::probe {
 
+/// An estimate of a key.
+struct Guess {
+  float key = -kInfinity;
+  float error = 0;  ///< one standard error; 0 if there was no estimate
+
+  float less(float epsilon) const { return key - epsilon * error; }
+
+  /// The epsilon at which it is below `bound`.
+  float needs(float bound) const { return error > 0 ? (key - bound) / error : 0; }
+};
+
 /// A vector whose exact key was computed.
 struct Sighting {
   Neighbour neighbour;
-  float estimate;  ///< of its key
-  float error;     ///< one standard error of the estimate; 0 if there was none
+  Guess rough;  ///< from its list's scan
+  Guess close;  ///< from a second look, or the same
 };
 
 struct Survey {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 namespace faiss_aps::probe {
 namespace {
@@ -30,30 +31,37 @@ float rough_log(float x) {
          (static_cast<float>((bits >> 23) - 127) + m + kBow * m * (1 - m));
 }
 
+// std::clamp returns a reference, which keeps a loop from being vectorised.
+float within(float x, float least, float most) {
+  x = x < least ? least : x;
+  return x > most ? most : x;
+}
+
 }  // namespace
 
 void Ranker::begin(const Caps& caps, const YieldModel& model) {
   caps_ = &caps;
   model_ = model;
-  fixed_.clear();
+  described_ = 0;
   scores_.clear();
   dimension_ = 0;
 }
 
 inline std::array<float, kListFeatures> Ranker::list_features(size_t rank) const {
   const float t = offsets_[rank];
-  const Fixed& fixed = fixed_[rank];
+  const float log_rank = columns_.log_rank[rank];
+  const float log_radius = columns_.log_radius[rank];
   return {1,
           t,
-          fixed.log_rank,
+          log_rank,
           t * t,
-          t * fixed.log_rank,
-          log_shares_(t),
-          fixed.log_size,
-          fixed.log_radius,
-          fixed.log_rank * fixed.log_rank,
-          fixed.log_radius * fixed.log_rank,
-          fixed.log_excess};
+          t * log_rank,
+          columns_.log_cap[rank],
+          columns_.log_size[rank],
+          log_radius,
+          log_rank * log_rank,
+          log_radius * log_rank,
+          columns_.log_excess[rank]};
 }
 
 Features Ranker::features(size_t rank) const {
@@ -65,32 +73,45 @@ Features Ranker::features(size_t rank) const {
   return all;
 }
 
-void Ranker::score(Scanner& scanner, const Results& results, const Frontier& frontier) {
-  const Setup& setup = scanner.setup();
-  const auto cells = scanner.nearest(std::max(kLeastWindow, kWindowPerScanned * frontier.lists));
+// Fills the columns that do not change, for the cells that are new.
+void Ranker::describe(std::span<const Cell> cells, const Setup& setup) {
+  auto& [log_rank, log_size, log_radius, log_excess, log_cost, log_cap] = columns_;
+  const size_t end = cells.size();
+  while (log_rank.size() < end) log_rank.push_back(rough_log(static_cast<float>(log_rank.size())));
+  for (auto* column : {&log_size, &log_radius, &log_excess, &log_cost, &log_cap})
+    column->resize(log_rank.size());
+  const size_t first = std::exchange(described_, end);
+  for (size_t rank = first; rank < end; ++rank) {
+    log_size[rank] = cells[rank].size;
+    log_radius[rank] = cells[rank].radius2;
+    log_excess[rank] = cells[rank].distance2;
+  }
   const float first_radius = rough_log(cells[0].radius2);
   const float mean_size = rough_log(setup.mean_size);
   const float mean_cost = rough_log(setup.mean_size + kOverhead);
   const float per_first_distance = 1 / (cells[0].distance2 + std::numeric_limits<float>::min());
-  const size_t known = fixed_.size();
-  fixed_.resize(cells.size());
-  for (size_t rank = known; rank < cells.size(); ++rank) {
+#pragma omp simd
+  for (size_t rank = first; rank < end; ++rank) {
     constexpr float kWidestRatio = 3;  // A list of one vector has no radius.
-    const Cell& cell = cells[rank];
-    fixed_[rank] = {rough_log(static_cast<float>(static_cast<int>(rank))),
-                    rough_log(cell.size) - mean_size,
-                    std::clamp(rough_log(cell.radius2) - first_radius, -kWidestRatio, kWidestRatio),
-                    rough_log(kLeastExcess + std::clamp(cell.distance2 * per_first_distance - 1,
-                                                        0.0F, kMostExcess)),
-                    rough_log(cell.size + kOverhead) - mean_cost};
+    log_cost[rank] = rough_log(log_size[rank] + kOverhead) - mean_cost;
+    log_size[rank] = rough_log(log_size[rank]) - mean_size;
+    log_radius[rank] =
+        within(rough_log(log_radius[rank]) - first_radius, -kWidestRatio, kWidestRatio);
+    log_excess[rank] =
+        rough_log(kLeastExcess + within(log_excess[rank] * per_first_distance - 1, 0, kMostExcess));
   }
+}
 
+void Ranker::score(Scanner& scanner, const Results& results, const Frontier& frontier) {
+  const Setup& setup = scanner.setup();
+  const auto cells = scanner.nearest(std::max(kLeastWindow, kWindowPerScanned * frontier.lists));
+  describe(cells, setup);
   offsets_.resize(cells.size());
   ball_ = ball_of(results, setup);
   caps_->geometry().offsets(ball_, cells, offsets_);
   for (float& t : offsets_) t = clamp_offset(t);
   dimension_ = caps_->dimension(results, setup.origin, model_.dimension_scale);
-  log_shares_ = caps_->log_shares(dimension_);
+  std::ranges::transform(offsets_, columns_.log_cap.begin(), caps_->log_shares(dimension_));
 
   float replaced = 0.5F;
   for (const Neighbour& held : results.held()) {
@@ -110,7 +131,7 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   scores_.resize(cells.size());
   for (size_t rank = 1; rank < cells.size(); ++rank) {
     const auto own = list_features(rank);
-    float score = -fixed_[rank].log_cost;
+    float score = -columns_.log_cost[rank];
     for (size_t i = 0; i < kListFeatures; ++i) score += weights[i] * own[i];
     scores_[rank] = score;
   }
@@ -170,7 +191,7 @@ float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {
   float sum = 0;
   for (size_t rank = 1; rank < scores_.size(); ++rank) {
     if (frontier.has(rank)) continue;
-    const float yield = 1 / (1 + std::exp(-scores_[rank] - fixed_[rank].log_cost));
+    const float yield = 1 / (1 + std::exp(-scores_[rank] - columns_.log_cost[rank]));
     sum += rank < far_half ? yield : 2 * yield;
   }
   return sum;

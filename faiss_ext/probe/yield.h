@@ -88,24 +88,26 @@ class Ranker {
   float remaining(const Frontier& frontier, size_t all_lists) const;
 
  private:
-  // What does not change from stage to stage.
-  struct Fixed {
-    float log_rank;
-    float log_size;
-    float log_radius;
-    float log_excess;  // of its distance over the first list's
-    float log_cost;
+  // A column for each feature, so that the compiler can work on several lists at once.
+  struct Columns {
+    std::vector<float> log_rank;
+    std::vector<float> log_size;
+    std::vector<float> log_radius;
+    std::vector<float> log_excess;  // of a list's distance over the first list's
+    std::vector<float> log_cost;
+    std::vector<float> log_cap;  // Only this changes from stage to stage.
   };
 
+  void describe(std::span<const Cell> cells, const Setup& setup);
   std::array<float, kListFeatures> list_features(size_t rank) const;
 
   const Caps* caps_ = nullptr;
   YieldModel model_;
-  std::vector<Fixed> fixed_;
+  Columns columns_;
+  size_t described_ = 0;
   std::vector<float> offsets_;
   std::vector<float> scores_;
   std::array<float, kSearchFeatures> search_{};
-  Caps::Row log_shares_{};
   float dimension_ = 0;
   Ball ball_{};
 };

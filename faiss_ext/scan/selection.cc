@@ -85,11 +85,11 @@ float narrow(std::span<const float> keys, size_t count, float from, float to, fl
   return to;
 }
 
-// Writes each key in [from, to) above its position, as an integer that sorts as the float does.
-size_t collect(std::span<const float> keys, float from, float to, uint64_t* packed) {
+// Calls visit(key, position) for each key in [from, to).
+template <class Visit>
+HWY_INLINE void for_each_within(std::span<const float> keys, float from, float to, Visit visit) {
   const Floats df;
   std::array<float, kWord> spare;
-  size_t n = 0;
   for (size_t first = 0; first < keys.size(); first += kWord) {
     const float* word = word_at(keys, first, spare.data());
     uint64_t found = 0;
@@ -100,13 +100,25 @@ size_t collect(std::span<const float> keys, float from, float to, uint64_t* pack
           hn::BitsFromMask(df, hn::And(hn::Ge(v, hn::Set(df, from)), hn::Lt(v, hn::Set(df, to))))
           << i;
     }
-    for_each_bit(found, [&](uint32_t i) {
-      const auto bits = std::bit_cast<int32_t>(word[i]);
-      const uint64_t sortable =
-          static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
-      packed[n++] = sortable << 32 | (first + i);
-    });
+    for_each_bit(found, [&](uint32_t i) { visit(word[i], first + i); });
   }
+}
+
+// Writes each key in [from, to) above its position, as an integer that sorts as the float does.
+size_t collect(std::span<const float> keys, float from, float to, uint64_t* packed) {
+  size_t n = 0;
+  for_each_within(keys, from, to, [&](float key, size_t position) {
+    const auto bits = std::bit_cast<int32_t>(key);
+    const uint64_t sortable =
+        static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
+    packed[n++] = sortable << 32 | position;
+  });
+  return n;
+}
+
+size_t locate(std::span<const float> keys, float from, float to, uint32_t* positions) {
+  size_t n = 0;
+  for_each_within(keys, from, to, [&](float /*key*/, size_t at) { positions[n++] = at; });
   return n;
 }
 
@@ -118,6 +130,7 @@ namespace faiss_aps::scan {
 
 HWY_EXPORT(narrow);
 HWY_EXPORT(collect);
+HWY_EXPORT(locate);
 
 void Selection::reset(std::span<const float> keys) {
   keys_ = keys;
@@ -130,9 +143,21 @@ void Selection::reset(std::span<const float> keys) {
   }
 }
 
+float Selection::narrowed(size_t count, float limit) {
+  if (count >= keys_.size()) return limit;
+  return HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
+}
+
+std::span<const uint32_t> Selection::unsorted(std::span<const float> keys, size_t count,
+                                              float limit) {
+  reset(keys);
+  limit = narrowed(count, limit);
+  return {positions_.data(),
+          HWY_DYNAMIC_DISPATCH(locate)(keys_, done_below_, limit, positions_.data())};
+}
+
 std::span<const uint32_t> Selection::next(size_t count, float limit) {
-  if (count < keys_.size())
-    limit = HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
+  limit = narrowed(count, limit);
   const size_t n = HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, packed_.data());
   done_below_ = std::max(done_below_, limit);
   hwy::VQSort(packed_.data(), n, hwy::SortAscending());

@@ -18,7 +18,13 @@ class Selection {
   /// many more. The span lasts until the next call.
   std::span<const uint32_t> next(size_t count, float limit);
 
+  /// The positions of the first batch of these keys, in ascending order of position. It takes the
+  /// place of reset().
+  std::span<const uint32_t> unsorted(std::span<const float> keys, size_t count, float limit);
+
  private:
+  float narrowed(size_t count, float limit);
+
   std::span<const float> keys_;
   float done_below_ = 0;
   std::vector<uint32_t> positions_;

@@ -250,9 +250,7 @@ void Sketch::write(size_t i, const uint8_t* packed) {
 
 void Sketch::resize(size_t size) {
   const size_t bytes = hwy::RoundUpTo(size, kStep) * vector_bytes();
-  // An eighth to spare keeps appends amortised without doubling the memory.
-  if (bytes > data_.capacity()) data_.reserve(std::max(bytes, data_.size() + data_.size() / 8));
-  if (bytes > data_.size()) data_.resize(bytes);
+  if (bytes > data_.size()) resize_sparingly(data_, bytes);
 
   // Only the last block that both sizes share can change its width.
   const size_t first = std::min(size, size_) / kBlock * kBlock;
@@ -274,13 +272,14 @@ void Sketch::resize(size_t size) {
   size_ = size;
 }
 
-void Sketch::set(size_t i, const float* residual, float term) {
+float Sketch::set(size_t i, const float* residual, float term) {
   Packed packed;
-  const hwy::bfloat16_t factor =
-      hwy::BF16FromF32(HWY_DYNAMIC_DISPATCH(encode_signs)(residual, 8 * rows_, packed.data()));
+  const float f = HWY_DYNAMIC_DISPATCH(encode_signs)(residual, 8 * rows_, packed.data());
+  const hwy::bfloat16_t factor = hwy::BF16FromF32(f);
   std::memcpy(&packed[rows_], &term, sizeof(term));
   std::memcpy(&packed[rows_ + sizeof(term)], &factor, sizeof(factor));
   write(i, packed.data());
+  return f;
 }
 
 void Sketch::prefetch_lead() const {
@@ -301,10 +300,9 @@ float SketchQuery::set(const float* query, const float* centroid, float weight) 
 
 void SketchQuery::scan(const Sketch& sketch, size_t count, KeyForm form, float epsilon, float bound,
                        Shortlist& out, const Sketch* next) const {
-  constexpr float kError = 0.6028F;  // sqrt(1 - 2/pi)
   // <u, s> = step * (2m - level_sum), with m the sum of look-ups.
   const float step = form.product_weight * scale_.step;
-  const float unit_error = form.product_weight * kError * std::sqrt(scale_.squared_norm);
+  const float unit_error = form.product_weight * kSketchError * std::sqrt(scale_.squared_norm);
   const float intercept = step * scale_.level_sum - epsilon * unit_error;
   out.reserve(count);
   HWY_DYNAMIC_DISPATCH(scan_blocks)

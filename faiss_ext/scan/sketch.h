@@ -16,6 +16,8 @@ namespace faiss_aps::scan {
 /// The widest sketch whose sums fit in 16 bits.
 inline constexpr size_t kMaxSketchWidth = 16384;
 
+inline constexpr float kSketchError = 0.6028F;  ///< sqrt(1 - 2/pi)
+
 /// The sketches of one list, in blocks of 64 vectors. A block holds byte 0 of each vector, then
 /// byte 1 and so on, then a float term and a bfloat16 f for each. The last block is only as wide
 /// as it must be, in steps of 16.
@@ -41,7 +43,8 @@ class Sketch {
   void resize(size_t size);
 
   /// Sets vector i from its rotated residual, and the part of its key that needs no estimate.
-  void set(size_t i, const float* residual, float term);
+  /// Returns its f.
+  float set(size_t i, const float* residual, float term);
 
   /// Overwrites vector `to` with vector `from`.
   void copy(size_t from, size_t to);
