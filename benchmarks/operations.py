@@ -5,6 +5,7 @@ c_overhead.cc and bindings.py say how C++, C and SQL differ from Python.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -121,18 +122,24 @@ def writes(ours: Any, stock: Any, new: Matrix) -> Iterator[tuple[str, list[float
 
 
 def files(ours: Any, stock: Any) -> Iterator[tuple[str, list[float]]]:
-    """Our save is synced to the disk before it replaces the old file, and FAISS's is not."""
+    """Both saves are synced to the disk. Ours does that itself."""
 
-    def once(call: Callable[..., object], *arguments: object) -> int:
-        call(*arguments)
+    def save(module: Any, index: Any, path: str) -> int:
+        module.write_index(index, path)
+        with Path(path).open("rb") as file:
+            os.fsync(file.fileno())
+        return 1
+
+    def load(module: Any, path: str) -> int:
+        module.read_index(path)
         return 1
 
     with tempfile.TemporaryDirectory() as folder:
         sides = [
             (m, i, str(Path(folder) / m.__name__)) for m, i in ((faiss_aps, ours), (faiss, stock))
         ]
-        yield "save", micros(*(partial(once, m.write_index, i, p) for m, i, p in sides), rounds=3)
-        yield "load", micros(*(partial(once, m.read_index, p) for m, _, p in sides), rounds=3)
+        yield "save", micros(*(partial(save, *side) for side in sides), rounds=3)
+        yield "load", micros(*(partial(load, m, p) for m, _, p in sides), rounds=3)
 
 
 def main() -> None:

@@ -15,6 +15,27 @@
 #include "faiss_ext/error.h"
 
 namespace faiss_aps {
+namespace {
+
+// Lets the disk begin on what is written, which leaves less for the sync at the end.
+struct EagerWriter : faiss::FileIOWriter {
+  using FileIOWriter::FileIOWriter;
+
+  size_t operator()(const void* data, size_t size, size_t items) override {
+    constexpr size_t kStretch = size_t{4} << 20;
+    const size_t written = FileIOWriter::operator()(data, size, items);
+    unsent += size * written;
+    if (unsent >= kStretch) {
+      sync_file_range(fileno(f), 0, 0, SYNC_FILE_RANGE_WRITE);  // The sync reports any failure.
+      unsent = 0;
+    }
+    return written;
+  }
+
+  size_t unsent = 0;
+};
+
+}  // namespace
 
 void replace_file(const std::string& path, absl::FunctionRef<void(faiss::IOWriter&)> write) {
   const auto check = [&](bool done, const char* step) {
@@ -22,7 +43,7 @@ void replace_file(const std::string& path, absl::FunctionRef<void(faiss::IOWrite
       fail("cannot save \"%s\": %s failed: %s", path, step, std::generic_category().message(errno));
   };
   const auto fill = [&](FILE* file) {
-    faiss::FileIOWriter writer(file);
+    EagerWriter writer(file);
     writer.name = path;
     write(writer);
     check(std::fflush(file) == 0, "writing");

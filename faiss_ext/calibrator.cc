@@ -65,7 +65,6 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   gauges.fixed_recall = measure_fixed_recall(sample, answer_lists);
   if (standing_ != nullptr) gauges.code_loss = measure_code_loss(*steering);
   // An old measure of the codes is nearer the truth than none.
-
   if (gauges.code_loss.ladder.empty() && saw_all_) gauges.code_loss = before.gauges.code_loss;
   return steering;
 }

@@ -3,6 +3,7 @@
 #include <faiss/IndexIVFFlat.h>
 
 #include <algorithm>
+
 #include "faiss_aps/cancel.h"
 
 namespace faiss_aps {

@@ -77,13 +77,15 @@ uint64_t Engine::stamp() const {
 }
 
 void Engine::refresh() {
-  if (stamp() == stamp_.load(std::memory_order_acquire)) return;
+  const auto is_current = [this] { return stamp() == stamp_ && !owes_calibration_; };
+  if (is_current()) return;
   const std::scoped_lock lock(refresh_mutex_);
-  if (stamp() == stamp_.load(std::memory_order_relaxed)) return;
+  if (is_current()) return;
   const probe::ThreadLimit limit(settings_.max_threads);
-  catch_up();
+  if (stamp() != stamp_) catch_up();
   calibrate_if_due();
-  stamp_.store(stamp(), std::memory_order_release);
+  stamp_ = stamp();
+  owes_calibration_ = false;
 }
 
 void Engine::prepare() noexcept {

@@ -167,8 +167,8 @@ class Engine {
   void rebuild();
 
   // engine_search.cc
-  std::optional<faiss::SearchParametersIVF> stock_parameters(
-      const faiss::SearchParameters* params) const;
+  const faiss::SearchParametersIVF* stock_parameters(const faiss::SearchParameters* params,
+                                                     faiss::SearchParametersIVF& made) const;
   probe::Goal goal_for(size_t k, const SearchParametersAPS* params) const;
   Request make_request(probe::Wanted wanted, probe::Goal aim,
                        const faiss::SearchParameters* params) const;
@@ -179,7 +179,6 @@ class Engine {
   void begin_write(const char* action);
   void end_write(size_t changes, size_t moves = 0);
   std::vector<idx_t> assign(size_t n, const float* x) const;
-
   void insert(std::span<const idx_t> lists, const idx_t* ids, const float* x, const uint8_t* codes);
   void note_added(size_t n, const float* x, const idx_t* ids, size_t before);
   std::vector<idx_t> ids_at(std::span<const Position> positions) const;
@@ -187,7 +186,6 @@ class Engine {
   void close_gaps(std::vector<idx_t> removed);
 
   // engine_calibrate.cc
-
   bool is_audited() const;
   void calibrate_if_due();
   std::unique_ptr<Steering> make_steering(const Steering& before, std::span<const float> queries);
@@ -225,6 +223,7 @@ class Engine {
 
   std::mutex refresh_mutex_;
   std::atomic<uint64_t> stamp_ = 0;
+  std::atomic<bool> owes_calibration_ = false;
   std::atomic<uint64_t> batches_ = 0;
 };
 

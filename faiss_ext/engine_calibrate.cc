@@ -29,7 +29,8 @@ bool Engine::calibration_is_due() const {
 
 std::unique_ptr<Steering> Engine::make_steering(const Steering& before,
                                                 std::span<const float> queries) {
-  return Calibrator(store(), *searchers_, originals_.get(), standing_ ? &*standing_ : nullptr)
+  const auto standing = standing_ ? std::optional(standing_->caught_up()) : std::nullopt;
+  return Calibrator(store(), *searchers_, originals_.get(), standing ? &*standing : nullptr)
       .run(before, queries, queries.empty() && !codec_->lossy() && is_audited());
 }
 

@@ -34,20 +34,22 @@ void count_in_faiss(size_t& counter, size_t more) {
 
 }  // namespace
 
-// Parameters for the stock search, if that is the one to run.
-std::optional<faiss::SearchParametersIVF> Engine::stock_parameters(
-    const faiss::SearchParameters* params) const {
+// Parameters for the stock search, or null if that is not the one to run. They may be in `made`.
+const faiss::SearchParametersIVF* Engine::stock_parameters(const faiss::SearchParameters* params,
+                                                           faiss::SearchParametersIVF& made) const {
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   if (ours != nullptr ? ours->adaptive.value_or(settings_.adaptive) : settings_.adaptive)
-    return std::nullopt;
+    return nullptr;
   const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params);
-  faiss::SearchParametersIVF made = theirs != nullptr ? *theirs : faiss::SearchParametersIVF();
+  // A copy would lose the fields of a subclass, such as IVFPQSearchParameters.
+  if (theirs != nullptr && ours == nullptr && theirs->sel == selector_of(params)) return theirs;
+  if (theirs != nullptr) made = *theirs;
   if (theirs == nullptr || ours != nullptr) {  // What those leave unset is the index's.
     if (made.nprobe <= 1) made.nprobe = ivf_.nprobe;
     if (made.max_codes == 0) made.max_codes = ivf_.max_codes;
   }
   made.sel = selector_of(params);
-  return made;
+  return &made;
 }
 
 // What the user is promised. A target of the index's that has sunk under the ceiling is let be.
@@ -143,13 +145,14 @@ void Engine::reconstruct(Position position, float* out) const {
 
 void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,
                     float* recons, const faiss::SearchParameters* params) {
-  if (const auto stock = stock_parameters(params)) {
+  faiss::SearchParametersIVF made;
+  if (const auto* stock = stock_parameters(params, made)) {
     if (!is_subclass(ivf_) && recons == nullptr) {
-      ivf_.search(n, x, k, distances, labels, &*stock);
+      ivf_.search(n, x, k, distances, labels, stock);
     } else if (recons != nullptr) {
-      ivf_.IndexIVF::search_and_reconstruct(n, x, k, distances, labels, recons, &*stock);
+      ivf_.IndexIVF::search_and_reconstruct(n, x, k, distances, labels, recons, stock);
     } else {
-      ivf_.IndexIVF::search(n, x, k, distances, labels, &*stock);
+      ivf_.IndexIVF::search(n, x, k, distances, labels, stock);
     }
     return;
   }
@@ -175,11 +178,12 @@ void Engine::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* l
 
 void Engine::range_search(idx_t n, const float* x, float radius, faiss::RangeSearchResult& result,
                           const faiss::SearchParameters* params) {
-  if (const auto stock = stock_parameters(params)) {
+  faiss::SearchParametersIVF made;
+  if (const auto* stock = stock_parameters(params, made)) {
     if (is_subclass(ivf_)) {
-      ivf_.IndexIVF::range_search(n, x, radius, &result, &*stock);
+      ivf_.IndexIVF::range_search(n, x, radius, &result, stock);
     } else {
-      ivf_.range_search(n, x, radius, &result, &*stock);
+      ivf_.range_search(n, x, radius, &result, stock);
     }
     return;
   }

@@ -82,10 +82,10 @@ void Engine::end_write(size_t changes, size_t moves) {
   steering_->tuner.set_epoch(ledger_.epoch);
   if (ivf_.nprobe == 1) publish_nprobe();
   // The write itself is done, so a calibration that fails must not make it look undone.
-  const bool is_behind =
-      (store_ && store_->lags()) || (observer_ == nullptr && calibration_is_due());
-  stamp_ = is_behind ? 0 : stamp();
-  prepare();
+  stamp_ = store_ && store_->lags() ? 0 : stamp();
+  owes_calibration_ = observer_ == nullptr && calibration_is_due();
+  // The stock search needs none, so there it is left to the first call that does.
+  if (settings_.adaptive) prepare();
 }
 
 void Engine::train(idx_t n, const float* x) {
@@ -221,7 +221,7 @@ void Engine::close_gaps(std::vector<idx_t> removed) {
   };
   store_->rename(renamed);
   if (originals_) originals_->rename(renamed);
-  if (standing_) standing_->rename(renamed);
+  if (standing_) follow_or_drop(standing_, [&] { standing_->rename(renamed); });
   ledger_.next_id = ivf_.ntotal;
   const DirectMap::Type type = ivf_.direct_map.type;
   ivf_.set_direct_map_type(DirectMap::NoMap);

@@ -23,6 +23,41 @@
 namespace faiss_aps {
 namespace {
 
+// Writes a + the codewords. With a length that is known, each part is a few instructions.
+template <size_t kLength>
+void add_codewords(const faiss::ProductQuantizer& pq, const uint8_t* code,
+                   const float* __restrict a, float* __restrict out) {
+  const size_t length = kLength > 0 ? kLength : pq.dsub;
+  const float* book = pq.centroids.data();
+  const auto add = [&](size_t word) {
+    for (size_t j = 0; j < length; ++j) out[j] = a[j] + book[word * length + j];
+    book += pq.ksub * length;
+    a += length;
+    out += length;
+  };
+  if (pq.nbits == 8) {
+    for (const uint8_t word : std::span(code, pq.M)) add(word);
+    return;
+  }
+  faiss::PQDecoderGeneric words(code, static_cast<int>(pq.nbits));
+  for (size_t part = 0; part < pq.M; ++part) add(words.decode());
+}
+
+auto* decoder_for(size_t length) {
+  switch (length) {
+    case 2:
+      return add_codewords<2>;
+    case 4:
+      return add_codewords<4>;
+    case 8:
+      return add_codewords<8>;
+    case 16:
+      return add_codewords<16>;
+    default:
+      return add_codewords<0>;
+  }
+}
+
 class PqCodec final : public Codec {
  public:
   PqCodec(const faiss::IndexIVF& ivf, const faiss::ProductQuantizer& pq) : Codec(ivf), pq_(pq) {}
@@ -30,6 +65,8 @@ class PqCodec final : public Codec {
   void start(const Centroids& centroids) override {
     centroids_ = &centroids;
     codebook_.emplace(pq_.centroids.data(), pq_.d, pq_.M, pq_.nbits);
+    encoder_.emplace(pq_.centroids.data(), pq_.d, pq_.M, pq_.ksub);
+    decode_ = decoder_for(pq_.dsub);
     zeros_.assign(pq_.d, 0);
     origin_ = ivf().by_residual ? centroids.router().mean() : zeros_;
     terms_.assign(centroids.size(), {});
@@ -39,10 +76,7 @@ class PqCodec final : public Codec {
   void replace_by_last(size_t list) override { swap_erase(terms_, list); }
 
   void resize(size_t list, size_t size) override {
-    if (centroids_->by_direction()) return;
-    std::vector<float>& terms = terms_[list];
-    if (size > terms.capacity()) terms.reserve(std::max(size, terms.size() + terms.size() / 8));
-    terms.resize(size);
+    if (!centroids_->by_direction()) scan::resize_sparingly(terms_[list], size);
   }
 
   void copy(size_t list, size_t from, size_t to) override {
@@ -56,17 +90,17 @@ class PqCodec final : public Codec {
     std::transform(anchor(view.list), anchor(view.list) + d, origin_.begin(), shift.begin(),
                    std::minus());
     std::vector<float> y(d);
+    std::vector<float> less_mean(d);
+    std::ranges::transform(codebook_->mean, less_mean.begin(), std::negate());
     for (size_t i = first; i < view.size; ++i) {
-      pq_.decode(view.code(i), y.data());
-      std::ranges::transform(y, codebook_->mean, y.begin(), std::minus());
+      decode_(pq_, view.code(i), less_mean.data(), y.data());
       terms_[view.list][i] =
           scan::dot(y.data(), y.data(), d) + 2 * scan::dot(shift.data(), y.data(), d);
     }
   }
 
   const float* decode(const ListView& view, size_t offset, float* buffer) const override {
-    pq_.decode(view.code(offset), buffer);
-    std::transform(buffer, buffer + pq_.d, anchor(view.list), buffer, std::plus());
+    decode_(pq_, view.code(offset), anchor(view.list), buffer);
     return buffer;
   }
 
@@ -88,18 +122,13 @@ class PqCodec final : public Codec {
     bytes.routing += sizeof(uint16_t) * codebook_->values.size();
     const auto* with_table = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf());
     const size_t table = with_table != nullptr ? with_table->precomputed_table.size() : 0;
-    bytes.quantizers += sizeof(float) * (pq_.centroids.size() + table);
+    bytes.quantizers +=
+        sizeof(float) * (2 * pq_.centroids.size() + table);  // The encoder has a copy.
   }
 
  protected:
   void encode_block(std::span<const faiss::idx_t> lists, const float* x,
                     uint8_t* codes) const override {
-    constexpr size_t kWorthCopying = 16;  // vectors, for a copy of the codebook
-    if (lists.size() < kWorthCopying) {
-      Codec::encode_block(lists, x, codes);
-      return;
-    }
-    const scan::CodewordSearch search(pq_.centroids.data(), pq_.d, pq_.M, pq_.ksub);
     constexpr size_t kPiece = 256;
     probe::parallel_pieces(lists.size(), kPiece, [&](size_t first, size_t end) {
       std::vector<float> residual(pq_.d);
@@ -107,7 +136,7 @@ class PqCodec final : public Codec {
       for (size_t row = first; row < end; ++row) {
         std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, anchor(lists[row]), residual.begin(),
                        std::minus());
-        search.nearest(residual.data(), nearest.data());
+        encoder_->nearest(residual.data(), nearest.data());
         faiss::PQEncoderGeneric code(codes + row * pq_.code_size, static_cast<int>(pq_.nbits));
         for (const uint32_t word : nearest) code.encode(word);
       }
@@ -181,6 +210,8 @@ class PqCodec final : public Codec {
   const faiss::ProductQuantizer& pq_;
   const Centroids* centroids_ = nullptr;
   std::optional<scan::Codebook> codebook_;
+  std::optional<scan::CodewordSearch> encoder_;
+  decltype(decoder_for(0)) decode_ = nullptr;
   std::vector<float> zeros_;
   std::vector<float> origin_;
   std::vector<std::vector<float>> terms_;

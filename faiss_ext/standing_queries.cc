@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <utility>
 
 #include "faiss_ext/codec.h"
@@ -29,6 +28,9 @@ constexpr size_t kLeastSample = 500;
 constexpr size_t kDepth = 32;
 constexpr size_t kDeepQueries = 120;
 constexpr size_t kDeepDepth = 160;
+// Fewer adds and removals than these wait.
+constexpr size_t kMostWaiting = 64;
+constexpr size_t kMostGone = 1024;
 
 uint32_t checksum(const float* x, size_t d) {
   return static_cast<uint32_t>(
@@ -69,8 +71,22 @@ StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
   build_router();
 }
 
+void StandingQueries::catch_up() {
+  forget(gone_);
+  gone_.clear();
+  meet(waiting_ids_.size(), waiting_.data(), waiting_ids_.data());
+  waiting_.clear();
+  waiting_ids_.clear();
+}
+
+StandingQueries StandingQueries::caught_up() const {
+  StandingQueries copy = *this;
+  copy.catch_up();
+  return copy;
+}
+
 StandingQueries::State StandingQueries::saved() const {
-  State kept = state_;
+  State kept = caught_up().state_;
   std::erase_if(kept.queries, [](const StandingQuery& query) { return query.source_removed; });
   return kept;
 }
@@ -120,6 +136,9 @@ void StandingQueries::seed(size_t n, const float* x) {
     query.ids.reserve(depth + 1);
   }
   state_ = std::move(fresh);
+  gone_.clear();
+  waiting_.clear();
+  waiting_ids_.clear();
   build_router();
 }
 
@@ -134,9 +153,17 @@ void StandingQueries::add(size_t n, const float* x, const idx_t* ids, size_t bef
     const std::vector<idx_t> all_ids = std::move(state_.early_ids);
     seed(all_ids.size(), rows.data());
     meet(all_ids.size(), rows.data(), all_ids.data());
+    state_.seen = all_ids.size();
     return;
   }
-  meet(n, x, ids);
+  if (waiting_ids_.size() + n < kMostWaiting) {
+    waiting_.insert(waiting_.end(), x, x + n * d_);
+    waiting_ids_.insert(waiting_ids_.end(), ids, ids + n);
+  } else {
+    catch_up();
+    meet(n, x, ids);
+  }
+  state_.seen += n;
 }
 
 // The rows in [first, end) that are within a query's horizon.
@@ -192,6 +219,7 @@ std::vector<size_t> StandingQueries::link_sources(size_t n, const float* x, cons
 void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
   constexpr size_t kPiece = 32;
   constexpr size_t kLargestBlock = 8192;
+  if (n == 0) return;
   std::vector<float> limits(state_.queries.size());
   const std::vector<size_t> own_rows = link_sources(n, x, ids);
   // Blocks start small, because the horizons close in fast at first.
@@ -213,16 +241,28 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
       }
     }
   }
-  state_.seen += n;
 }
 
 void StandingQueries::remove(std::span<const idx_t> ids) {
-  if (ids.empty()) return;
   state_.seen -= std::min(state_.seen, ids.size());
-  const faiss::IDSelectorBatch many(ids.size(), ids.data());
-  const bool one = ids.size() == 1 && ids[0] < std::numeric_limits<idx_t>::max();
-  const faiss::IDSelectorRange only(ids[0], one ? ids[0] + 1 : 0);  // tested many ids at a time
-  const faiss::IDSelector& gone = one ? static_cast<const faiss::IDSelector&>(only) : many;
+  for (size_t i = state_.early_ids.size(); i-- > 0;) {
+    if (std::ranges::find(ids, state_.early_ids[i]) == ids.end()) continue;
+    state_.early_ids.erase(state_.early_ids.begin() + static_cast<ptrdiff_t>(i));
+    state_.early.erase(state_.early.begin() + static_cast<ptrdiff_t>(i * d_),
+                       state_.early.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
+  }
+  if (gone_.size() + ids.size() < kMostGone &&
+      std::ranges::find_first_of(waiting_ids_, ids) == waiting_ids_.end()) {
+    gone_.insert(gone_.end(), ids.begin(), ids.end());
+  } else {
+    catch_up();
+    forget(ids);
+  }
+}
+
+void StandingQueries::forget(std::span<const idx_t> ids) {
+  if (ids.empty()) return;
+  const faiss::IDSelectorBatch gone(ids.size(), ids.data());
   const Filter filter(gone);
   std::vector<uint32_t> places;
   for (StandingQuery& query : state_.queries) {
@@ -236,15 +276,10 @@ void StandingQueries::remove(std::span<const idx_t> ids) {
       query.ids.erase(query.ids.begin() + places[i]);
     }
   }
-  for (size_t i = state_.early_ids.size(); i-- > 0;) {
-    if (!gone.is_member(state_.early_ids[i])) continue;
-    state_.early_ids.erase(state_.early_ids.begin() + static_cast<ptrdiff_t>(i));
-    state_.early.erase(state_.early.begin() + static_cast<ptrdiff_t>(i * d_),
-                       state_.early.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
-  }
 }
 
 void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
+  catch_up();
   for (StandingQuery& query : state_.queries) {
     if (query.source) query.source = renamed(*query.source);
     std::ranges::transform(query.ids, query.ids.begin(), renamed);
@@ -258,7 +293,7 @@ size_t StandingQueries::bytes() const {
     sum += sizeof(query) + query.vector.size() +
            (sizeof(float) + sizeof(idx_t)) * query.ids.capacity();
   }
-  return sum + sizeof(float) * state_.early.capacity();
+  return sum + sizeof(float) * (state_.early.capacity() + waiting_.capacity());
 }
 
 }  // namespace faiss_aps

@@ -41,8 +41,13 @@ class StandingQueries {
 
   StandingQueries(size_t d, bool by_direction, State state);
 
+  /// Small writes wait, to share one pass over the queries. This copy has followed them all.
+  StandingQueries caught_up() const;
+
   /// Without the queries that were made from vectors since removed.
   State saved() const;
+
+  /// Needs caught_up().
   const State& state() const { return state_; }
 
   /// Whether nearly all of an index of this size passed through add().
@@ -72,6 +77,8 @@ class StandingQueries {
   };
 
   void build_router();
+  void catch_up();
+  void forget(std::span<const faiss::idx_t> ids);
   std::vector<size_t> link_sources(size_t n, const float* x, const faiss::idx_t* ids);
   void meet(size_t n, const float* x, const faiss::idx_t* ids);
   std::vector<Offer> offers(size_t first, size_t end, const float* x,
@@ -80,6 +87,9 @@ class StandingQueries {
   size_t d_;
   bool by_direction_;
   State state_;
+  std::vector<faiss::idx_t> gone_;  // removals that wait; they come before the adds that wait
+  std::vector<float> waiting_;
+  std::vector<faiss::idx_t> waiting_ids_;
   std::optional<scan::Router> router_;
   std::vector<float> lengths2_;  // of the queries, for inner product
 };

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <ctime>
 #include <vector>
 
@@ -63,7 +62,6 @@ LatencyTable profile(const ListStore& store) {
   const auto reader = store.codec().reader();
   reader->set_query(rows.data());
   scan::Shortlist none;
-
   const auto scan_lists = [&](size_t most) {
     size_t vectors = 0;
     for (size_t i = 0; i < kLists; ++i) {

@@ -203,7 +203,6 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
     if (action.kind == Kind::refine) {
       note.turnover = turnover;
       note.drift = action.committed ? 0 : proposal.drift;
-
     } else if (!action.committed) {
       note.tried = now.load(action.list);
       note.tried_turnover = turnover;

@@ -11,6 +11,7 @@
 
 #include "faiss_ext/scan/code_scan.h"
 #include "faiss_ext/scan/codeword_search.h"
+#include "faiss_ext/scan/detail.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/id_tests.h"
 #include "faiss_ext/scan/narrow_floats.h"
@@ -140,6 +141,45 @@ TEST_P(Kernels, SketchErrorIsAsStated) {
   for (size_t i = 0; i < rows.rows; ++i)
     squares += std::pow((all.lower[i] + plain_dot(u[0], rows[i], 128)) / all.error[i], 2);
   EXPECT_NEAR(std::sqrt(squares / 4000), 1, 0.05);
+}
+
+TEST_P(Kernels, DetailsHalveTheErrorWithoutBias) {
+  constexpr size_t kFirst = 100;
+  for (const size_t width : {128, 304}) {
+    Vectors rows = gaussian(3000, width);
+    const Vectors ends = gaussian(2, width);
+    std::vector<float> u(width);
+    for (size_t j = 0; j < width; ++j) u[j] = ends[0][j] - 0.5F * ends[1][j];
+    // Like true neighbours, they lean towards the query.
+    for (size_t i = 0; i < rows.values.size(); ++i) rows.values[i] += 0.5F * u[i % width];
+    scan::Sketch sketch(width);
+    scan::Details details(width, kFirst);
+    sketch.resize(rows.rows + 1);
+    details.resize(rows.rows + 1);
+    for (size_t i = 0; i < rows.rows; ++i) {  // Each gets to its place by a copy.
+      details.set(rows.rows, rows[i], sketch.set(i, rows[i], 0));
+      details.copy(rows.rows, i);
+    }
+    scan::SketchQuery rough(width);
+    rough.set(ends[0], ends[1], 0.5F);
+    scan::Shortlist all;
+    rough.scan(sketch, rows.rows, {0, 0, 1}, 0, INFINITY, all);
+    scan::DetailQuery close(width);
+    close.set(ends[0], ends[1], 0.5F);
+    std::vector<float> drops(rows.rows - kFirst);
+    close.project(details, std::span(all.offset).subspan(kFirst, drops.size()), drops.data());
+
+    double sum = 0;
+    double squares = 0;
+    for (size_t i = kFirst; i < rows.rows; ++i) {
+      const double off =
+          (all.lower[i] + plain_dot(u.data(), rows[i], width)) / all.error[i] - drops[i - kFirst];
+      sum += off;
+      squares += off * off;
+    }
+    EXPECT_NEAR(sum / drops.size(), 0, 0.1) << width;
+    EXPECT_NEAR(std::sqrt(squares / drops.size()), 0.5, 0.04) << width;
+  }
 }
 
 TEST_P(Kernels, CodeScanMatchesDecodedVectors) {

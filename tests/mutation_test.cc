@@ -17,10 +17,10 @@ using testing::HasSubstr;
 // Random writes, applied to an index and to a plain map.
 class Model {
  public:
-  Model(faiss::MetricType metric, DirectMap::Type map, uint64_t seed)
+  Model(int d, faiss::MetricType metric, DirectMap::Type map, uint64_t seed)
       : random_(seed),
-        pool_(Mixture(20).draw(3000, seed)),
-        index_(faiss_aps::index_factory(20, "IVF16,APS", metric)) {
+        pool_(Mixture(d).draw(3000, seed)),
+        index_(faiss_aps::index_factory(d, "IVF16,APS", metric)) {
     index_->train(pool_.n(), pool_[0]);
     ivf().set_direct_map_type(map);
   }
@@ -47,15 +47,15 @@ class Model {
 
   void check() {
     ASSERT_EQ(index_->ntotal, live_.size());
-    Data data{{0, 20}, pool_.slice(random_() % 2900, 30), index_->metric_type};
+    Data data{{0, pool_.columns}, pool_.slice(random_() % 2900, 30), index_->metric_type};
     std::map<idx_t, idx_t> row_of{{-1, -1}};
-    std::vector<float> stored(20);
+    std::vector<float> stored(pool_.columns);
     for (const auto& [id, row] : live_) {
       row_of[id] = static_cast<idx_t>(data.base.rows++);
       data.base.values.insert(data.base.values.end(), pool_[row], pool_[row + 1]);
       if (ivf().direct_map.no()) continue;
       index_->reconstruct(id, stored.data());
-      ASSERT_THAT(stored, testing::ElementsAreArray(pool_[row], 20));
+      ASSERT_THAT(stored, testing::ElementsAreArray(pool_[row], pool_.columns));
     }
     // With a floor of all lists but one, only a wrong sketch can lose much.
     SearchParametersAPS sketched;
@@ -118,7 +118,8 @@ TEST(Mutation, RandomSequencesAgreeWithBruteForce) {
   uint64_t seed = 0;
   for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
     for (const auto map : {DirectMap::NoMap, DirectMap::Array, DirectMap::Hashtable}) {
-      Model model(metric, map, ++seed);
+      // From 128 dimensions on, there are details beside the sketches.
+      Model model(map == DirectMap::Hashtable ? 128 : 20, metric, map, ++seed);
       for (int step = 0; step < 50; ++step) {
         model.step();
         ASSERT_NO_FATAL_FAILURE(model.check()) << "seed " << seed << ", step " << step;

@@ -31,6 +31,24 @@ TEST(Promise, DefaultAndNamedTargetsAreMet) {
   EXPECT_LT(bytes.total(), 1.08 * (bytes.lists + bytes.quantizers));
 }
 
+TEST(Promise, HoldsWithDetailsAndWithinTheMemoryLimit) {
+  for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
+    Data data = mixture(60'000, 128);
+    data.metric = metric;
+    const IndexPtr index = build(data, "IVF256,APS");
+    const Truth truth = data.truth(100);
+    for (const float target : {0.8F, 0.99F}) {
+      for (const size_t k : {10, 100}) {
+        const Labels found = search(*index, data.queries, k, at(target)).labels;
+        EXPECT_TRUE(keeps_promise(truth.recalls(found), target)) << metric << " " << k;
+      }
+    }
+    const MemoryUse bytes = statistics(index.get()).bytes;
+    EXPECT_GT(bytes.sketch, 0.06 * bytes.lists);
+    EXPECT_LT(bytes.total(), 1.08 * (bytes.lists + bytes.quantizers));
+  }
+}
+
 TEST(Promise, HoldsBetweenAndBeyondTheCalibratedK) {
   const Data data = mixture(30'000, 32, 500);
   const IndexPtr index = build(data);
@@ -234,6 +252,13 @@ TEST(Promise, NotAdaptiveIsTheStockSearch) {
   params.nprobe = 5;
   params.max_codes = 300;
   EXPECT_EQ(search(*ours, data.queries, 10, &params), search(*stock, data.queries, 10, &params));
+
+  // Its writes left the calibration to the first search that needs one.
+  adaptive(ours).ivf().nprobe = 1;
+  SearchParametersAPS with_target = at(0.9F);
+  with_target.adaptive = true;
+  EXPECT_TRUE(keeps_promise(
+      data.truth(10).recalls(search(*ours, data.queries, 10, with_target).labels), 0.9));
 }
 
 TEST(Promise, ThreadsWithTheirOwnTargetsGetTheSingleThreadedAnswers) {

@@ -89,7 +89,6 @@ class SurveyRule final : public StopRule {
 struct Trace {
   std::vector<Need> needs;  ///< one for each true answer, best first
   Signature signature{};
-
   float dimension = 0;  ///< as estimated at the first decision; 0 if there was none
 };
 

@@ -31,7 +31,6 @@ struct Kind {
   size_t k = 0;          ///< as asked; 0 for a range search
   size_t resembles = 0;  ///< the k of an unfiltered search that goes as far
   int filter = 0;        ///< 0: none. 1: one that has passed everything. More: by share and shape
-
   uint32_t filter_name = 0;
 
   /// `found` is the number of answers before the first decision.
@@ -45,8 +44,7 @@ struct Plan {
   Setting setting{};
   float estimate_loss = 0;
   float yield_scale = 1;  ///< corrects the model's account of what is left
-
-  float reach = 0;  ///< of an audit's survey
+  float reach = 0;        ///< of an audit's survey
 };
 
 /// Of a query's first list, on a clock that the index's changes advance.
