@@ -5,6 +5,7 @@
 #include "faiss_ext/sketch_codec.h"
 
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -18,17 +19,18 @@
 namespace faiss_aps {
 namespace {
 
-// An index may take 8% more memory than its lists. Where sketches and details come to less than
-// this, the rest pays for the calibration. Each list's own costs are paid by its first vectors,
-// which go without details.
-constexpr double kMostShare = 0.075;
-constexpr size_t kPlainVectors = 64;
-
+// The offset from which a list's vectors have details. An index may take 8% more memory than its
+// lists, so there are details only where they and the sketch stay under that. The first vectors go
+// without, which pays for the list's centroid and padding, and for its part of the calibration.
 size_t first_detailed(const faiss::IndexIVF& ivf, size_t width) {
-  const size_t bytes = width / 8 + scan::Sketch::kFactorBytes + scan::Details::row_bytes(width);
-  const bool fits = static_cast<double>(bytes) <=
+  constexpr double kMostShare = 0.075;
+  constexpr size_t kListRows = 64;
+  constexpr size_t kCalibrationBytes = 1536;
+  const size_t row = scan::Details::row_bytes(width);
+  const size_t both = width / 8 + scan::Sketch::kFactorBytes + row;
+  const bool fits = static_cast<double>(both) <=
                     kMostShare * static_cast<double>(ivf.code_size + sizeof(faiss::idx_t));
-  return fits ? kPlainVectors : std::numeric_limits<size_t>::max();
+  return fits ? kListRows + kCalibrationBytes / row : std::numeric_limits<size_t>::max();
 }
 
 class SketchCodec final : public Codec {

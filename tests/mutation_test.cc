@@ -118,8 +118,8 @@ TEST(Mutation, RandomSequencesAgreeWithBruteForce) {
   uint64_t seed = 0;
   for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
     for (const auto map : {DirectMap::NoMap, DirectMap::Array, DirectMap::Hashtable}) {
-      // From 128 dimensions on, there are details beside the sketches.
-      Model model(map == DirectMap::Hashtable ? 128 : 20, metric, map, ++seed);
+      // With many dimensions, there are details beside the sketches.
+      Model model(map == DirectMap::Hashtable ? 256 : 20, metric, map, ++seed);
       for (int step = 0; step < 50; ++step) {
         model.step();
         ASSERT_NO_FATAL_FAILURE(model.check()) << "seed " << seed << ", step " << step;

@@ -44,7 +44,7 @@ TEST(Promise, HoldsWithDetailsAndWithinTheMemoryLimit) {
       }
     }
     const MemoryUse bytes = statistics(index.get()).bytes;
-    EXPECT_GT(bytes.sketch, 0.06 * bytes.lists);
+    EXPECT_GT(bytes.sketch, 0.05 * bytes.lists);
     EXPECT_LT(bytes.total(), 1.08 * (bytes.lists + bytes.quantizers));
   }
 }
