@@ -231,7 +231,7 @@ class SymphonyQg(RabitqIvf):
 
     @staticmethod
     def settings(rows: int, d: int) -> Sequence[Any]:
-        return [32]
+        return [32, 64]
 
     def build(self, base: Matrix) -> None:
         import rabitqlib
