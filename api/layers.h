@@ -1,4 +1,5 @@
-// Finds one layer of an index that has wrappers round it.
+// Finds one layer of an index that has wrappers round it. This follows a single chain, which ends
+// at shards and goes on through an IndexMaintained. For the indexes in all shards, see wrappers.h.
 #pragma once
 
 #include <faiss/Index.h>
@@ -17,6 +18,7 @@ Layer* find_layer(const faiss::Index& index) {
   return nullptr;
 }
 
+/// Whether one of the layers is of our classes.
 bool takes_target(const faiss::Index& index);
 
 }  // namespace faiss_aps

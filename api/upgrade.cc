@@ -44,7 +44,7 @@ IndexMaintained& wrap_leaf(const Leaf& leaf) {
 void edit_leaf(std::unique_ptr<faiss::Index>& index, absl::FunctionRef<void(const Leaf&)> edit) {
   faiss::Index* root = index.release();
   const absl::Cleanup own_again = [&] { index.reset(root); };
-  edit(leaves(root).at(0));
+  edit(replaceable_leaves(root).at(0));
 }
 
 Adaptive& replace_leaf(const Leaf& leaf) {
@@ -64,7 +64,7 @@ Adaptive& replace_leaf(const Leaf& leaf) {
 
 faiss::Index* upgrade(faiss::Index* stock) {
   check_faiss_version();
-  for (const Leaf& leaf : leaves(stock)) {
+  for (const Leaf& leaf : replaceable_leaves(stock)) {
     if (leaf.adaptive() == nullptr) replace_leaf(leaf).engine().prepare();
   }
   return stock;

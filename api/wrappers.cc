@@ -72,7 +72,7 @@ void Leaf::steadily(absl::FunctionRef<void()> work) const {
   maintained() != nullptr ? maintained()->maintainer().steadily(work) : work();
 }
 
-std::vector<Leaf> leaves(faiss::Index*& root) {
+std::vector<Leaf> replaceable_leaves(faiss::Index*& root) {
   std::vector<Leaf> found;
   collect({root, &root}, found);
   return found;
@@ -129,7 +129,6 @@ MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options) 
 void calibrate(faiss::Index* index, idx_t n, const float* queries) {
   for (const Leaf& leaf : adaptive_leaves(index)) {
     std::unique_ptr<const float[]> owned;  // NOLINT(modernize-avoid-c-arrays): FAISS's new[]
-
     const float* x = queries;
     for (const faiss::IndexPreTransform* transform : leaf.transforms) {
       if (n <= 0 || x == nullptr) break;  // The leaf says what is wrong.

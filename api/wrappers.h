@@ -1,4 +1,4 @@
-// Finds the indexes inside FAISS's wrappers.
+// Finds the indexes inside FAISS's wrappers and shards. To find a wrapper itself, see layers.h.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -10,7 +10,7 @@
 
 namespace faiss_aps {
 
-/// An index that wraps no other.
+/// An index that is none of FAISS's wrappers. An IndexMaintained is one leaf, with its IVF index.
 struct Leaf {
   faiss::Index* index;
   faiss::Index** slot;             ///< where its owner holds it; null if it cannot be replaced
@@ -29,7 +29,7 @@ struct Leaf {
 };
 
 /// In a fixed order. `root` is the slot of the outermost index.
-std::vector<Leaf> leaves(faiss::Index*& root);
+std::vector<Leaf> replaceable_leaves(faiss::Index*& root);
 
 /// For reading: the slots must not be used.
 std::vector<Leaf> leaves_of(const faiss::Index* root);

@@ -11,6 +11,7 @@
 #include <span>
 #include <tuple>
 
+#include "api/upgrade.h"
 #include "python/src/arrays.h"
 #include "python/src/bindings.h"
 #include "python/src/layers.h"
@@ -78,9 +79,7 @@ bool can_upgrade(Handle& handle) {
   bool can = false;
   handle.read([&](Index& root) {
     const auto* ivf = find_layer<faiss::IndexIVF>(root);
-    can =
-        ivf != nullptr && ivf->metric_type <= faiss::METRIC_L2 &&
-        (typeid(*ivf) == typeid(faiss::IndexIVFFlat) || typeid(*ivf) == typeid(faiss::IndexIVFPQ));
+    can = ivf != nullptr && ivf->metric_type <= faiss::METRIC_L2 && has_subclass(*ivf);
   });
   return can;
 }
