@@ -1,6 +1,5 @@
 // Quake's cost model (Mohoney et al., OSDI 2025). A query costs the sum over lists of
-// access * lambda(size), plus routing. Each delta is in microseconds per query; below zero is a
-// gain.
+// access * lambda(size), plus routing. A delta is in microseconds per query; below zero is a gain.
 #pragma once
 
 #include <cstddef>

@@ -54,8 +54,7 @@ void check_maintainable(const faiss::IndexIVF& ivf) {
   if (!has_movable_codes(ivf)) {
     fail(
         "%s cannot be maintained: its entries depend on more than their own code, or cannot be "
-        "decoded one by one. "
-        "Flat, SQ, PQ, PQ FastScan, additive and RaBitQ indexes can",
+        "decoded one by one. Flat, SQ, PQ, PQ FastScan, additive and RaBitQ indexes can",
         type_name(ivf));
   }
   if (ivf.quantizer == nullptr || ivf.invlists == nullptr)

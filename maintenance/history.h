@@ -41,12 +41,14 @@ class History final : public SearchObserver {
   size_t queries() const;
   Snapshot snapshot(size_t lists) const;
 
-  /// Follows a reshaping. Each heir gets a share of the count of a list that was there before it.
+  /// List `to` gets this share of the count of list `from`, by their numbers before any is dropped.
   struct Bequest {
     size_t from;
     size_t to;
     double share;
   };
+
+  /// Follows a reshaping that leaves `lists` lists.
   void follow(size_t lists, std::span<const Bequest> bequests, std::span<const uint32_t> dropped);
 
  private:

@@ -58,8 +58,7 @@ void IndexMaintained::check_compatible_for_merge(const faiss::Index& other) cons
     if (engine.lossy() && (engine.originals() == nullptr || !engine.originals()->lossless())) {
       fail(
           "cannot merge: the other index has only lossy codes, and encoding them again for our "
-          "lists would make them "
-          "less accurate. Add its original vectors instead");
+          "lists would make them less accurate. Add its original vectors instead");
     }
   });
 }

@@ -3,9 +3,9 @@
 #include <absl/cleanup/cleanup.h>
 #include <faiss/IndexHNSW.h>
 #include <faiss/IndexIVFPQ.h>
-#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <cmath>
 #include <tuple>
 

@@ -1,5 +1,4 @@
-// What is behind an IndexMaintained: its locks, its start from nothing, and the pace of
-// maintenance.
+// Behind an IndexMaintained: its locks, its start from nothing, and the pace of maintenance.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -91,7 +90,7 @@ class Maintainer {
   // passes.cc
   void after_write(size_t written) noexcept;
   bool background_step() noexcept;
-  bool slice(bool is_free);
+  bool slice(bool in_background);
   bool lacks_graph() const;
   void restore_graph();
   void record(MaintenanceReport& report, double seconds);
@@ -102,7 +101,7 @@ class Maintainer {
   std::optional<maintenance::Attachment> attachment_;
   Adaptive& settings_;
   Engine& engine_;
-  // Holds the vectors, exactly, until the codes can be trained.
+  // Holds the vectors, exactly, until the index can be trained.
   std::unique_ptr<IndexIVFFlatAPS> nursery_;
   std::optional<GraphOptions> graph_;
   bool automatic_nlist_ = false;

@@ -20,6 +20,9 @@ Load gain(Load list, Load receiver, double share, double strangers) {
   return {moved, strangers * list.access * moved / (list.size + receiver.size)};
 }
 
+// The `strangers` that a split at this alpha assumes between its halves: see Replay::strangers().
+double split_strangers(double alpha) { return 2 * (1 / alpha - 1); }
+
 }  // namespace
 
 bool propose_merge(const Situation& now, size_t list, Proposal& out) {
@@ -37,7 +40,7 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
   out.forced = !now.by_cost() && 4 * load.size < now.usual_size;
   // Until the receivers are known, take one like this list, and what undoes a split at this alpha.
   const Load other{std::max(load.size, now.mean_size() / 2), load.access};
-  const std::array receivers{Receiver{other, gain(load, other, 1, 2 * (1 / now.alpha - 1))}};
+  const std::array receivers{Receiver{other, gain(load, other, 1, split_strangers(now.alpha))}};
   out.action.delta = merge_delta(now.latency, load, receivers);
   return out.forced || (now.by_cost() && out.action.delta < -least_gain(now.latency) &&
                         load.size < now.mean_size());
@@ -84,7 +87,8 @@ void verify_merge(const Situation& now, Proposal& proposal) {
   bool overfills = false;
   for (const size_t list : proposal.receiver_lists) {
     // Never less than a split of the result would assume, or the two would undo each other.
-    const double strange = std::max(strangers[proposal.receivers.size()], 2 * (1 / now.alpha - 1));
+    const double strange =
+        std::max(strangers[proposal.receivers.size()], split_strangers(now.alpha));
     const auto& [before, gained] = proposal.receivers.emplace_back(
         now.load(list), gain(load, now.load(list), shares[list], strange));
     const Load after{before.size + gained.size, before.access + gained.access};

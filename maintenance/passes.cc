@@ -51,8 +51,7 @@ std::string summarise(const MaintenanceReport& report, bool dry_run) {
 
 }  // namespace
 
-// Lists are edited under a flat quantizer. The user's kind of graph is built anew when they are at
-// rest.
+// Lists are edited under a flat quantizer. The user's kind of graph is built anew once they rest.
 bool Maintainer::lacks_graph() const {
   return graph_ && dynamic_cast<faiss::IndexHNSW*>(ivf_.quantizer) == nullptr &&
          !engine_.anchored();
@@ -95,13 +94,14 @@ void Maintainer::record(MaintenanceReport& report, double seconds) {
   totals_.finished = !scheduler_.has_work();
 }
 
-// Does what `credit_` pays for. Returns whether there is more that it could have done.
-bool Maintainer::slice(bool is_free) {
+// After a write, does what `credit_` pays for. In the background, does one round whatever the
+// credit, and returns whether work is left.
+bool Maintainer::slice(bool in_background) {
   const auto start = Clock::now();
   MaintenanceReport report;
   const size_t least = kLeastCredit + 2 * ivf_.nlist;
   size_t work = 0;
-  if (is_free) {
+  if (in_background) {
     credit_ = std::max(kRoundBudget, scheduler_.wanted_budget());
     work = scheduler_.round(credit_, Effort::thorough, report);
   } else if (unseen_ >= least) {
@@ -112,8 +112,9 @@ bool Maintainer::slice(bool is_free) {
       credit_ -= work;
     } while (scheduler_.has_work() && credit_ >= std::max(least, scheduler_.wanted_budget()));
   }
-  const bool more = is_free && scheduler_.has_work();
-  if (!scheduler_.has_work() && lacks_graph() && (is_free || credit_ >= kGraphCost * ivf_.nlist)) {
+  const bool more = in_background && scheduler_.has_work();
+  if (!scheduler_.has_work() && lacks_graph() &&
+      (in_background || credit_ >= kGraphCost * ivf_.nlist)) {
     credit_ = 0;
     restore_graph();
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-
 #include <map>
 #include <optional>
 
@@ -70,8 +69,8 @@ class Reassignment {
     std::vector<Moves> moves(committed_.size() + rivals.size());
     probe::parallel_for(moves.size(), [&](size_t i) {
       if (i >= committed_.size()) {
-        moves[i] =
-            contest(rivals[i - committed_.size()].first, rivals[i - committed_.size()].second);
+        const auto& [list, its_rivals] = rivals[i - committed_.size()];
+        moves[i] = contest(list, its_rivals);
       } else if (const auto [proposal, first] = committed_[i];
                  everywhere && proposal->action.kind != Kind::compact) {
         moves[i] = scatter(proposal->action.list, all, *everywhere);
@@ -110,10 +109,10 @@ class Reassignment {
     for (size_t i = 0; i < change_.parents.size(); ++i) {
       const size_t born = centroids_.size() + i;
       const uint32_t parent = change_.parents[i];
-      if (parent == Reshape::kNoParent
-              ? engine_.anchored()
-              : std::equal(centre(born), centre(born) + d_, centre(parent)))
-        continue;
+      // A seed shares no anchor with an old list, and a centre that has not moved wins nothing.
+      const bool is_seed = parent == Reshape::kNoParent;
+      if (is_seed && engine_.anchored()) continue;
+      if (!is_seed && std::equal(centre(born), centre(born) + d_, centre(parent))) continue;
       selection.reset(centroids_.router().distances(centre(born), scratch));
       for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
         if (!is_dropped_[list] && engine_.share_codes(list, parent))
@@ -165,8 +164,8 @@ class Reassignment {
   const Centroids& centroids_;
   size_t d_;
   std::vector<bool> is_dropped_;
-  std::vector<std::pair<const Proposal*, size_t>>
-      committed_;  // with the number of its first new list
+  // Each with the number of its first new list.
+  std::vector<std::pair<const Proposal*, size_t>> committed_;
   Reshape change_;
 };
 

@@ -6,9 +6,9 @@
 namespace faiss_aps::maintenance {
 
 // One local step of k-means: moves a centre that its vectors have drifted away from to their mean.
+// A compaction is the same action with the centre left where it is.
 void verify_refinement(const Situation& now, Proposal& proposal) {
   constexpr size_t kSample = 256;
-
   MaintenanceAction& action = proposal.action;
   const auto [centroids, shapes] = now.layout();
   const size_t d = centroids.d();

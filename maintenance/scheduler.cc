@@ -34,6 +34,7 @@ constexpr double kLeastAlpha = 0.6;
 // Handling a list at all costs about as much as moving this many vectors.
 constexpr size_t kPerAction = 64;
 
+// Stands for the turnover of a new list until apply() has filled it.
 constexpr size_t kUnborn = std::numeric_limits<size_t>::max();
 
 bool differs(double a, double b, double factor) { return a > factor * b || b > factor * a; }

@@ -37,8 +37,8 @@ class Scheduler {
 
   SchedulerState state;
 
-  /// Plans actions on lists that hold about `budget` vectors in all, and commits
-  /// them. Returns the vectors that it looked at: 0 if nothing is left that fits the budget.
+  /// Plans actions on lists that hold about `budget` vectors in all, and commits them. Returns the
+  /// part of the budget that it spent: 0 if nothing is left that fits.
   size_t round(size_t budget, Effort effort, MaintenanceReport& report);
 
   /// The budget that the most urgent action of the last round needed.

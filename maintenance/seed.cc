@@ -14,8 +14,7 @@ namespace {
 constexpr size_t kSamplePerList = 32;
 constexpr size_t kFirstLook = 256;
 constexpr double kLeastListSize = 128;
-// The batch is from a new region if it is this much farther from the centres than their own
-// vectors.
+// A batch is from a new region if it is this much farther from the centres than their own vectors.
 constexpr double kFarther = 1.2;
 // A new centre is kept if it brings the vectors that it wins this much nearer.
 constexpr double kNearer = 0.8;
