@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <atomic>
-#include <typeinfo>
 
 #include "capi/call.h"
 
@@ -39,10 +38,10 @@ int make_filter(FaissApsFilter** out, FaissApsCall* call,
 }  // namespace
 
 void with_filter(const faiss::IDSelector* selector, absl::FunctionRef<void()> work) {
-  const auto* hosts = dynamic_cast<const CallbackFilter*>(selector);
-  const uint64_t before = hosts != nullptr ? hosts->failures.load() : 0;
+  const auto* filter = dynamic_cast<const CallbackFilter*>(selector);
+  const uint64_t before = filter != nullptr ? filter->failures.load() : 0;
   work();
-  if (hosts != nullptr && hosts->failures != before)
+  if (filter != nullptr && filter->failures != before)
     fail("the filter's callback returned a negative value");
 }
 

@@ -28,10 +28,11 @@ struct [[gnu::packed]] Home {
 
 idx_t id_of(const Home& home) { return home.id; }
 
+// The index, if it is of the kind that has a layout. Otherwise null.
 const IndexMaintained* with_layout(const faiss::Index* index) {
   const auto* maintained = dynamic_cast<const IndexMaintained*>(index);
-  return maintained != nullptr && typeid(*maintained->index) == typeid(IndexIVFFlatAPS) ? maintained
-                                                                                        : nullptr;
+  if (maintained == nullptr) return nullptr;
+  return typeid(*maintained->index) == typeid(IndexIVFFlatAPS) ? maintained : nullptr;
 }
 
 // By ascending id.

@@ -1,11 +1,9 @@
 // Statistics and maintenance reports, as named values, so that fields can be added under one ABI.
 #include <absl/strings/str_replace.h>
 
-#include <cmath>
 #include <string>
 
 #include "capi/call.h"
-#include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/cbor.h"
 

@@ -43,22 +43,22 @@ Finding too_few_probes(const Symptoms& seen) {
   }
   if (seen.target) {
     return {"too_few_probes", evidence + " The index has not yet learned from queries like these.",
-            "Its audits correct that within about a thousand searches. To do it now: `faiss-aps "
-            "upgrade INDEX -o NEW --queries QUERIES`."};
+            "Its audits correct that within about a thousand searches. To do it now: "
+            "`faiss-aps upgrade INDEX -o NEW --queries QUERIES`."};
   }
   // A target above the ceiling cannot be met. With none named, an index aims just below it.
   const std::string target =
       seen.ceiling < seen.goal ? "" : absl::StrFormat(" --recall %.4g", seen.goal);
   return {"too_few_probes", evidence,
-          absl::StrFormat("Raise nprobe from %d to %d, or let each query choose: `faiss-aps "
-                          "upgrade INDEX -o NEW%s`.",
+          absl::StrFormat("Raise nprobe from %d to %d, or let each query choose: "
+                          "`faiss-aps upgrade INDEX -o NEW%s`.",
                           seen.nprobe, seen.nprobe_needed, target)};
 }
 
 Finding compression(const Symptoms& seen) {
   std::string remedy =
-      "Build it again with longer codes, or with re-ranking, as in `--index "
-      "IVF4096,PQ32,APS,Rerank`.";
+      "Build it again with longer codes, or with re-ranking, as in "
+      "`--index IVF4096,PQ32,APS,Rerank`.";
   if (seen.has_refinement) remedy = "Raise the k_factor of its refinement. Or: " + remedy;
   if (seen.has_lossy_transform)
     remedy += " Its transform loses neighbours too: keep more dimensions.";

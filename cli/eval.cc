@@ -147,8 +147,7 @@ Json evaluate(const EvalOptions& options) {
   }();
 
   Trial trial(*index, data, truth, k);
-  // The first pass is what a new user gets. Those after it show the index once it knows the
-  // queries.
+  // The first pass is what a new user gets. Later ones show the index once it knows the queries.
   const double first_recall = mean(trial.recalls());
   Json ours = trial.measure("faiss-aps");
   const Statistics stats = statistics(index.get());

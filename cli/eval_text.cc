@@ -38,8 +38,8 @@ std::string describe_evaluation(const Json& report) {
     return in.at(Json::json_pointer(path)).get<double>();
   };
   std::string text = absl::StrFormat(
-      "%.0f vectors of dimension %.0f, %s, %.0f queries, k = %.0f\n%s, built in %.1f s, recall "
-      "target %g\n"
+      "%.0f vectors of dimension %.0f, %s, %.0f queries, k = %.0f\n"
+      "%s, built in %.1f s, recall target %g\n"
       "Recall is the %s.\n\n%-26s %12s %22s\n",
       number(report, "/vectors"), number(report, "/dimension"), report["metric"].get<std::string>(),
       number(report, "/queries"), number(report, "/k"), report["index"].get<std::string>(),

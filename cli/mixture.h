@@ -9,8 +9,7 @@
 
 namespace faiss_aps::cli {
 
-/// 200 overlapping Gaussian blobs of unequal weight, on a 16-dimensional subspace, with a little
-/// noise.
+/// Overlapping Gaussian blobs of unequal weight, on a 16-dimensional subspace, with a little noise.
 class Mixture {
  public:
   static constexpr size_t kBlobs = 200;

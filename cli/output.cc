@@ -61,8 +61,8 @@ struct CountingWriter : faiss::IOWriter {
 bool is_same_file(const std::string& a, const std::string& b) {
   if (a.empty() || b.empty()) return false;
   std::error_code missing;
-  return fs::equivalent(a, b, missing) || (missing && fs::weakly_canonical(fs::absolute(a)) ==
-                                                          fs::weakly_canonical(fs::absolute(b)));
+  if (fs::equivalent(a, b, missing)) return true;
+  return missing && fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
 }
 
 Output::Output(std::string path, const std::vector<std::string>& inputs, bool replace)

@@ -13,6 +13,7 @@
 namespace faiss_aps::cli {
 namespace {
 
+// An id among the first k neighbours of some query that the index does not hold.
 std::optional<idx_t> find_stranger(const Labels& neighbours, size_t k, const Anatomy& index) {
   absl::flat_hash_set<idx_t> missing;
   for (size_t row = 0; row < neighbours.rows; ++row)
@@ -44,8 +45,7 @@ TruthFile::TruthFile(const std::string& name, size_t queries, size_t k, const An
   if (const std::optional<idx_t> id = find_stranger(neighbours_, k, index)) {
     reject(
         "the truth \"%s\" has the id %d, which is not among the index's %d vectors: it was made "
-        "for "
-        "another or a larger base. `inspect --base` finds its own truth",
+        "for another or a larger base. `inspect --base` finds its own truth",
         name, *id, index.outer->ntotal);
   }
   const VectorFile distances(name, Part::distances, queries);

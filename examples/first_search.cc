@@ -29,12 +29,10 @@ int main() {
   exact.add(n, data.data());
   std::vector<faiss::idx_t> truth(nq * k);
   exact.assign(nq, queries, truth.data(), k);
-  double recall = 0;
-  for (faiss::idx_t q = 0; q < nq; ++q) {
-    recall += static_cast<double>(
-                  faiss::ranklist_intersection_size(k, &truth[q * k], k, &labels[q * k])) /
-              (nq * k);
-  }
+  size_t found = 0;
+  for (faiss::idx_t q = 0; q < nq; ++q)
+    found += faiss::ranklist_intersection_size(k, &truth[q * k], k, &labels[q * k]);
+  const double recall = static_cast<double>(found) / (nq * k);
 
   const faiss_aps::Statistics stats = faiss_aps::statistics(index.get());
   std::printf("target %.2f, recall %.3f, %.1f lists per query\n", stats.recall_target, recall,

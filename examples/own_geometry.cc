@@ -1,5 +1,4 @@
-// Ranks lists by a geometry of one's own. The recall target holds whatever it does; only work
-// changes.
+// Ranks lists by a geometry of one's own. That changes the work, and the recall target still holds.
 #include <faiss/IndexFlat.h>
 #include <faiss/utils/random.h>
 #include <faiss_aps/faiss_aps.h>

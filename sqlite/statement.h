@@ -53,7 +53,6 @@ class Run {
   bool step();
 
   int64_t integer(int column) const { return sqlite3_column_int64(statement_, column); }
-  bool is_null(int column) const { return sqlite3_column_type(statement_, column) == SQLITE_NULL; }
 
   /// Valid until the next step.
   std::string_view bytes(int column) const;

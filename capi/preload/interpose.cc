@@ -29,10 +29,10 @@ bool is_our_faiss(const void* caller) {
   constexpr const char* kGetVersion = "_ZN5faiss11get_versionB5cxx11Ev";
   void* library = dlopen(FAISS_SONAME, RTLD_LAZY | RTLD_NOLOAD);
   void* get_version = seen_by(caller, kGetVersion);
-  return library != nullptr && get_version != nullptr &&
-         get_version == dlsym(library, kGetVersion) &&
-         std::strcmp(reinterpret_cast<std::string (*)()>(get_version)().c_str(), FAISS_VERSION) ==
-             0;
+  if (library == nullptr || get_version == nullptr || get_version != dlsym(library, kGetVersion))
+    return false;
+  const std::string version = reinterpret_cast<std::string (*)()>(get_version)();
+  return std::strcmp(version.c_str(), FAISS_VERSION) == 0;
 }
 
 // Null, after one warning, if they cannot be used.

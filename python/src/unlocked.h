@@ -14,7 +14,7 @@ inline constexpr std::chrono::milliseconds kSignalInterval{100};
 /// The time for which a thread has let go of the GIL.
 class Unlocked {
  public:
-  /// Runs `work` without the GIL. Throws what `work` throws, or else what a signal handler raised.
+  /// Runs `work` without the GIL. Throws what a signal handler raised, or else what `work` threw.
   static void run(absl::FunctionRef<void(Unlocked&)> work);
 
   /// The same for work that neither throws nor can be stopped. A signal handler may call it.

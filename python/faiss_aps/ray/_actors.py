@@ -44,8 +44,8 @@ class Actors:
             for call in late:
                 ray.cancel(call)
             raise ShardError(
-                f"shards {sorted(pending[call] for call in late)} did not answer in {self.timeout} "
-                "s: see that the cluster has room for them, or raise `timeout`"
+                f"shards {sorted(pending[call] for call in late)} did not answer in "
+                f"{self.timeout} s: see that the cluster has room for them, or raise `timeout`"
             ) from None
         except ray.exceptions.RayActorError as error:
             raise ShardError(f"a shard is gone, and Ray will not restart it: {error}") from error
