@@ -36,7 +36,7 @@ demo: build/build.ninja
 
 test: wheel
 	$(BUILD)
-	ctest --test-dir build --output-on-failure -j $(JOBS)
+	ctest --test-dir build --output-on-failure --timeout 900 -j $(JOBS)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"

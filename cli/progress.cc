@@ -34,11 +34,11 @@ Progress::Progress(std::string step) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any pause;
-    while (!stop.stop_requested()) {
+    do {
       const std::chrono::duration<double> spent = steady_clock::now() - start;
       show(absl::StrFormat("%s %s %.0f s", step, bar(done_), spent.count()));
       pause.wait_for(lock, stop, kRepaint, [] { return false; });
-    }
+    } while (!stop.stop_requested());
     show("");
   });
 }

@@ -31,7 +31,7 @@ void Candidates::begin_stage(float epsilon) {
 }
 
 void Candidates::end_list(uint32_t slot) {
-  runs_.push_back({slot, static_cast<uint32_t>(shortlist_.size)});
+  runs_.push_back({slot, static_cast<uint32_t>(shortlist_.size), epsilon_});
 }
 
 std::span<const uint32_t> Candidates::likely(Scope scope, float epsilon,
@@ -70,7 +70,7 @@ void Candidates::promote(size_t first, std::span<const uint32_t> picks, float bo
     for (; end < picks.size() && first + picks[end] < run->end; ++end)
       offsets[end] = shortlist_.offset[first + picks[end]];
     if (end == start) continue;
-    picked_runs_.push_back({run->slot, end});
+    picked_runs_.push_back({run->slot, end, run->epsilon});
     reader.prefetch_details(lists[run->slot].view, offsets.subspan(start, end - start));
   }
 
@@ -79,14 +79,14 @@ void Candidates::promote(size_t first, std::span<const uint32_t> picks, float bo
   const float epsilon = epsilon_;
   Candidate* next = pool_.data() + pool_size_;
   size_t i = 0;
-  for (const auto [slot, run_end] : picked_runs_) {
+  for (const auto [slot, run_end, taken_off] : picked_runs_) {
     const size_t first_detailed =
         i + reader.read_details(lists[slot].view, offsets.subspan(i, run_end - i), drops + i);
     for (; i < run_end; ++i) {
       const size_t at = first + picks[i];
       const float error = shortlist_.error[at] * error_scale_;
       const probe::Guess rough{
-          std::exchange(shortlist_.lower[at], probe::kInfinity) + epsilon * error, error};
+          std::exchange(shortlist_.lower[at], probe::kInfinity) + taken_off * error, error};
       const probe::Guess close{rough.key - drops[i] * error,
                                i < first_detailed ? error : scan::kDetailedError * error};
       *next = {slot, offsets[i], rough, close};

@@ -59,6 +59,7 @@ class Candidates {
   struct Run {
     uint32_t slot;
     uint32_t end;
+    float epsilon;  // of its scan; a search can change it after the first
   };
 
   void promote(size_t first, std::span<const uint32_t> picks, float bound, ListReader& reader,

@@ -41,12 +41,11 @@ class ListReader {
   virtual void shortlist(const ListView& view, float epsilon, float bound,
                          scan::Shortlist& out) = 0;
 
-  /// A detail halves the error of an estimate: see scan/detail.h. `offsets` ascend.
   virtual void prefetch_details(const ListView& /*view*/,
                                 std::span<const uint32_t> /*offsets*/) const {}
 
   /// Writes how far each one's detail lowers its estimate, in that estimate's standard errors.
-  /// Returns how many of the first have no detail.
+  /// `offsets` ascend. Returns how many of the first have no detail. See scan/detail.h.
   virtual size_t read_details(const ListView& /*view*/, std::span<const uint32_t> offsets,
                               float* drops) {
     std::fill_n(drops, offsets.size(), 0.0F);

@@ -64,7 +64,7 @@ class Engine {
   Engine(faiss::IndexIVF& ivf, Adaptive& settings, std::unique_ptr<Codec> codec);
 
   faiss::IndexIVF& ivf() const { return ivf_; }
-  const ProbeOptions& options() const { return steering_->caps.options(); }
+  ProbeOptions options();
   const Originals* originals() const { return originals_.get(); }
 
   /// Catches up with whatever was done to the index without us. Safe among concurrent searches.

@@ -82,6 +82,11 @@ void Engine::raise_own_nprobe(size_t nprobe) {
     ivf_.nprobe = ledger_.own_nprobe = nprobe;
 }
 
+ProbeOptions Engine::options() {
+  refresh();
+  return steering_->caps.options();
+}
+
 void Engine::set_options(const ProbeOptions& options) {
   if (!options.geometry)
     fail("the geometry is null: the built-in ones are cell, bisector, quake and spherical");

@@ -93,8 +93,7 @@ void Engine::set_originals(std::unique_ptr<Originals> originals) {
   if (!originals->from_host() && ivf_.ntotal > 0) {
     fail(
         "cannot start to keep originals: the index already holds %d vectors. Reset it and add them "
-        "again, "
-        "or let the host supply them with supply_originals()",
+        "again, or let the host supply them with supply_originals()",
         ivf_.ntotal);
   }
   // A calibration with the host's vectors holds for any callback that gives the same ones.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <thread>
 
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/engine.h"
@@ -114,8 +115,9 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
 
   constexpr size_t kMostPiece = 16;
   const size_t piece = std::clamp<size_t>(n / (4 * omp_get_max_threads()), 1, kMostPiece);
+  const auto caller = std::this_thread::get_id();  // FAISS's callback is not for many threads.
   probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
-    faiss::InterruptCallback::check();
+    if (std::this_thread::get_id() == caller) faiss::InterruptCallback::check();
     if (n > 1) CancelScope::check();
     size_t lists = 0;
     size_t vectors = 0;

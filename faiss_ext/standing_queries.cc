@@ -293,7 +293,8 @@ size_t StandingQueries::bytes() const {
     sum += sizeof(query) + query.vector.size() +
            (sizeof(float) + sizeof(idx_t)) * query.ids.capacity();
   }
-  return sum + sizeof(float) * (state_.early.capacity() + waiting_.capacity());
+  return sum + sizeof(float) * (state_.early.capacity() + waiting_.capacity()) +
+         sizeof(idx_t) * (state_.early_ids.capacity() + waiting_ids_.capacity() + gone_.capacity());
 }
 
 }  // namespace faiss_aps

@@ -43,8 +43,7 @@ void check_count(const faiss::IndexIVF& ivf, size_t n) {
   if (n >= needed) return;
   fail(
       "training the %s needs at least %d vectors, and got %d. Nothing was changed: train again "
-      "with "
-      "more (%d are better)",
+      "with more (%d are better)",
       needed == for_lists ? "coarse quantizer" : "product quantizer", needed, n,
       needed * ivf.cp.min_points_per_centroid);
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -10,34 +11,49 @@
 #include <tuple>
 #include <utility>
 
-#include "maintenance/gate.h"
+#include "faiss_aps/maintenance.h"
 
-namespace faiss_aps::maintenance {
+namespace faiss_aps {
 namespace {
 
-thread_local bool is_worker = false;
+// Each side counts itself in before it looks at the other, so they are never both let through.
+std::atomic<int> pauses = 0;
+std::atomic<int> at_work = 0;
+thread_local int own_pauses = 0;
 
-// Each step of each worker reads this, and fork() writes it, so no child inherits a lock that a
-// worker holds.
-struct ForkGuard {
-  std::unique_ptr<Gate> gate = std::make_unique<Gate>();
-  std::unique_lock<std::shared_mutex> forking;
+// Returns false, too, during a pause.
+bool step_unless_paused(const std::function<bool()>& step) {
+  ++at_work;
+  const bool more = pauses == 0 && step();
+  --at_work;
+  at_work.notify_all();
+  return more;
+}
 
-  static ForkGuard& get() {
-    static ForkGuard& guard = *[] {
-      pthread_atfork([] { get().forking = get().gate->write(); },
-                     [] { std::exchange(get().forking, {}); },
-                     [] {  // The old gate may have waiters that no longer exist.
-                       get().forking.release();
-                       std::ignore = std::exchange(get().gate, std::make_unique<Gate>()).release();
-                     });
-      return new ForkGuard;  // Workers may outlive static objects.
-    }();
-    return guard;
-  }
-};
+// So that no child inherits a lock that a worker holds.
+void pause_at_each_fork() {
+  [[maybe_unused]] static const int once = pthread_atfork(pause_background, resume_background, [] {
+    at_work = 0;
+    pauses = --own_pauses;  // The other threads are gone.
+  });
+}
 
 }  // namespace
+
+void pause_background() {
+  pause_at_each_fork();
+  ++own_pauses;
+  ++pauses;
+  for (int busy = at_work; busy > 0; busy = at_work) at_work.wait(busy);
+}
+
+void resume_background() {
+  if (own_pauses == 0) return;
+  --own_pauses;
+  --pauses;
+}
+
+namespace maintenance {
 
 struct Background::Worker {
   pid_t process = getpid();
@@ -47,24 +63,20 @@ struct Background::Worker {
   std::jthread thread;
 
   void run(const std::stop_token& stop, const std::function<bool()>& step) {
-    // Queries change what is worth doing, and they wake nobody.
+    // Queries change what is worth doing, and they wake nobody. Nor does the end of a pause.
     constexpr auto kLookAgain = std::chrono::seconds(1);
-    is_worker = true;
     while (!stop.stop_requested()) {
       {
         std::unique_lock lock(mutex);
         woken.wait_for(lock, stop, kLookAgain, [this] { return std::exchange(has_work, false); });
       }
-      for (bool more = true; more && !stop.stop_requested();) {
-        const auto no_fork = ForkGuard::get().gate->read();
-        more = step();
-      }
+      for (bool more = true; more && !stop.stop_requested();) more = step_unless_paused(step);
     }
   }
 };
 
 Background::Background(std::function<bool()> step) : worker_(std::make_unique<Worker>()) {
-  ForkGuard::get();
+  pause_at_each_fork();
   worker_->thread = std::jthread([worker = worker_.get(), step = std::move(step)](
                                      const std::stop_token& stop) { worker->run(stop, step); });
 }
@@ -75,12 +87,11 @@ Background::~Background() {
 
 bool Background::running() const { return worker_->process == getpid(); }
 
-bool Background::is_caller() { return is_worker; }
-
 void Background::wake() {
   const std::scoped_lock lock(worker_->mutex);
   worker_->has_work = true;
   worker_->woken.notify_one();
 }
 
-}  // namespace faiss_aps::maintenance
+}  // namespace maintenance
+}  // namespace faiss_aps

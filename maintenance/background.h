@@ -18,9 +18,6 @@ class Background {
   bool running() const;
   void wake();
 
-  /// Whether the calling thread is that of any Background.
-  static bool is_caller();
-
  private:
   struct Worker;
   std::unique_ptr<Worker> worker_;

@@ -46,7 +46,6 @@ MaintenanceReport IndexMaintained::maintain(const MaintainOptions& options) {
   return maintainer_->maintain(options);
 }
 void IndexMaintained::set_background(bool on) { maintainer_->set_background(on); }
-bool IndexMaintained::on_background_thread() { return maintenance::Background::is_caller(); }
 Adaptive& IndexMaintained::settings() const { return maintainer_->settings(); }
 
 void IndexMaintained::check_compatible_for_merge(const faiss::Index& other) const {

@@ -51,6 +51,10 @@ TEST(Concurrency, SearchesSeeEachVectorOnceDuringWritesAndMaintenance) {
               kBatch);
     removed_below += kBatch;
   }
+  // The searches go on until they have met some splits.
+  while (maintained(index).totals().splits <= 3 &&
+         !maintain(index.get(), {.seconds = 0.01}).finished) {
+  }
   threads.clear();
   EXPECT_GT(maintained(index).totals().splits, 3);
   EXPECT_EQ(index->ntotal, kUntouched + 15 * kBatch);

@@ -56,7 +56,8 @@ class Replay final : public Scanner, public StopRule {
 
   void scan(std::span<const uint32_t> ranks, float /*epsilon*/, Results& results) override {
     likely_.clear();
-    // A range's answers are all confirmed at once, but only if the search's epsilon allows.
+    // As early_epsilon() says: a range's candidates are all confirmed at once, and others if their
+    // bare estimates beat the bound.
     const bool is_range = results.wanted().is_range();
     for (const uint32_t rank : ranks) {
       for (const Sighting& seen : survey_.seen_in(rank)) {

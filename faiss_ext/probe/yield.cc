@@ -47,6 +47,7 @@ void Ranker::begin(const Caps& caps, const YieldModel& model) {
   dimension_ = 0;
 }
 
+// In the order of ListFeature.
 inline std::array<float, kListFeatures> Ranker::list_features(size_t rank) const {
   const float t = offsets_[rank];
   const float log_rank = columns_.log_rank[rank];
@@ -118,6 +119,7 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
     replaced += static_cast<float>(frontier.stage_of[held.rank] == frontier.stages);
   }
   constexpr float kUsualDimension = 16;
+  // In the order of SearchFeature.
   search_ = {offsets_[0], rough_log(dimension_ / kUsualDimension),
              rough_log(static_cast<float>(frontier.lists)),
              rough_log(replaced / static_cast<float>(results.held().size()))};

@@ -18,8 +18,7 @@ class Selection {
   /// many more. The span lasts until the next call.
   std::span<const uint32_t> next(size_t count, float limit);
 
-  /// The positions of the first batch of these keys, in ascending order of position. It takes the
-  /// place of reset().
+  /// The first batch of these keys, in order of position instead. It takes the place of reset().
   std::span<const uint32_t> unsorted(std::span<const float> keys, size_t count, float limit);
 
  private:

@@ -64,8 +64,8 @@ class Adaptive {
   /// Calibrates on sample queries, which are not kept. A thousand are enough.
   void calibrate(idx_t n, const float* queries);
 
-  /// Rebuilds what we derive from lists and centroids, and calibrates on stored vectors. Only
-  /// needed after writing to their memory directly.
+  /// Rebuilds what we derive from lists, centroids and codebooks, and calibrates on stored vectors.
+  /// Only needed after writing to their memory directly, and then before any other call.
   void resync();
 
   /// For lossy codes: keeps a copy of each vector added, and re-ranks with it. The index must be

@@ -71,8 +71,8 @@ struct MaintenanceReport {
   size_t vectors_moved = 0;
   size_t lists_before = 0;
   size_t lists_after = 0;
-  size_t queries_seen =
-      0;  ///< behind the access counts; with none, queries are taken to follow the data
+  /// Behind the access counts. With none, queries are taken to follow the data.
+  size_t queries_seen = 0;
   double predicted_gain = 0;  ///< microseconds per query
   double seconds = 0;
   bool finished = false;  ///< no work is left
@@ -145,10 +145,6 @@ struct IndexMaintained : faiss::Index {
   /// it off.
   void set_background(bool on);
 
-  /// Whether the caller is such a thread. FAISS may call the process's faiss::InterruptCallback
-  /// from it, while fork() or a destructor waits for it. So the callback must not wait there.
-  static bool on_background_thread();
-
   /// The recall target and the rest. Its own calls and fields take no lock: set them before the
   /// index is shared, or use set_recall_target(), calibrate() and statistics(), which do.
   Adaptive& settings() const;
@@ -161,5 +157,11 @@ struct IndexMaintained : faiss::Index {
  private:
   std::unique_ptr<Maintainer> maintainer_;
 };
+
+/// Waits until no background maintenance is at work in this process, and lets none begin until the
+/// same thread resumes it. Pauses nest. fork() makes one itself, so a host needs this only if it
+/// forks with a lock held that the work may be waiting for, as Python does with its GIL.
+void pause_background();
+void resume_background();
 
 }  // namespace faiss_aps

@@ -1,6 +1,8 @@
 """An index's attributes, which live in the C++ object and are checked on their way there."""
 
+import atexit
 import numbers
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, overload
@@ -11,6 +13,15 @@ from . import _core
 from ._arrays import MAX_INT, as_integer
 
 T = TypeVar("T")
+
+# Background maintenance can be waiting for the GIL: in the `faiss` module's interrupt callback, or
+# behind a call that looks for signals. So it is brought to rest while the GIL can still be let go.
+os.register_at_fork(
+    before=_core.pause_background,
+    after_in_parent=_core.resume_background,
+    after_in_child=_core.resume_background,
+)
+atexit.register(_core.pause_background)
 
 
 class Reading(Generic[T]):

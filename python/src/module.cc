@@ -1,5 +1,6 @@
 #include <faiss/index_io.h>
 #include <faiss/utils/distances.h>
+#include <faiss_aps/maintenance.h>
 #include <omp.h>
 
 #include "python/src/arrays.h"
@@ -26,6 +27,8 @@ NB_MODULE(_core, module) {
   module.attr("IO_FLAG_READ_ONLY") = faiss::IO_FLAG_READ_ONLY;
   module.attr("__version__") = FAISS_APS_VERSION;
 
+  module.def("pause_background", [] { Unlocked::briefly(faiss_aps::pause_background); });
+  module.def("resume_background", faiss_aps::resume_background);
   module.def("omp_get_max_threads", [] { return omp_get_max_threads(); });
   module.def("omp_set_num_threads", [](int threads) {
     if (threads < 1) refuse("the number of threads is %d, and must be at least 1", threads);

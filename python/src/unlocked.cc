@@ -2,7 +2,6 @@
 
 #include <faiss/impl/AuxIndexStructures.h>
 #include <faiss_aps/cancel.h>
-#include <faiss_aps/maintenance.h>
 #include <unistd.h>
 
 #include <exception>
@@ -18,8 +17,7 @@ thread_local Unlocked* current = nullptr;
 }  // namespace
 
 // FAISS has one callback for the process. Where the `faiss` module shares our FAISS, its callback
-// goes on serving the threads that are not in a call of ours. But it waits for the GIL, so it is
-// kept from background maintenance, which fork() waits for with the GIL held.
+// goes on serving the threads that are not in a call of ours.
 struct Unlocked::StockCallback final : faiss::InterruptCallback {
   std::unique_ptr<InterruptCallback> earlier;
 
@@ -32,8 +30,7 @@ struct Unlocked::StockCallback final : faiss::InterruptCallback {
   }
 
   bool want_interrupt() override {
-    if (current == nullptr)
-      return earlier && !IndexMaintained::on_background_thread() && earlier->want_interrupt();
+    if (current == nullptr) return earlier && earlier->want_interrupt();
     return current->stock_interrupts_ && current->interrupted();
   }
 };

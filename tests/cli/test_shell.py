@@ -5,6 +5,7 @@ import os
 import pty
 import resource
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -78,7 +79,15 @@ def test_a_name_stays_text_in_json():
 def test_progress_shows_on_a_terminal_only():
     assert run("build", "base.npy", "-o", "i").stderr == ""
     screen, terminal = pty.openpty()
-    subprocess.run([PROGRAM, "build", "base.npy", "-f", "-o", "i"], stderr=terminal, check=True)
-    shown = os.read(screen, 1 << 16)
+    shown = b""
+    with subprocess.Popen(
+        [PROGRAM, "build", "base.npy", "-f", "-o", "i"], stderr=terminal
+    ) as build:
+        os.close(terminal)
+        with suppress(OSError):  # That is how a terminal says that the program has ended.
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert build.returncode == 0
     assert b"adding" in shown
     assert shown.endswith(b"\r\033[K")

@@ -25,7 +25,7 @@ Answer search_lists(const faiss::Index& index, const Vectors& queries, size_t k,
 }
 
 Contents contents(const faiss::Index& index) {
-  const Answer all = search_lists(index, Vectors(1, kD), index.ntotal + 1);
+  const Answer all = search_lists(index, Vectors(1, index.d), index.ntotal + 1);
   EXPECT_EQ(all.labels.values.back(), -1);
   Contents found;
   for (idx_t i = 0; i < index.ntotal; ++i)
@@ -54,7 +54,7 @@ void expect_usable(faiss::Index& index, const Vectors& queries) {
 
 // Runs `action` on a copy of `start` for each place where it allocates.
 void expect_all_or_nothing(const faiss::Index& start, const Action& action, bool exact = true) {
-  const Vectors queries = Mixture(kD).draw(5, 9);
+  const Vectors queries = Mixture(start.d).draw(5, 9);
   const auto same = [&](const Contents& a, const Contents& b) {
     return exact ? a == b : std::ranges::equal(std::views::keys(a), std::views::keys(b));
   };
@@ -101,6 +101,12 @@ class OutOfMemory : public testing::Test {
 TEST_F(OutOfMemory, InAnAddThatCalibrates) {
   expect_all_or_nothing(*make("IVF4,APS", false, 500),
                         [&](faiss::Index& index) { index.add(40, data_.queries[0]); });
+}
+
+TEST_F(OutOfMemory, InAnAddToListsThatHaveDetails) {
+  const Data wide = mixture(400, 256, 60);
+  expect_all_or_nothing(*build(wide, "IVF2,APS"),
+                        [&](faiss::Index& index) { index.add(60, wide.queries[0]); });
 }
 
 TEST_F(OutOfMemory, InWrites) {

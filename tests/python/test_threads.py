@@ -13,15 +13,25 @@ from support import D, mixture, run_python
 
 
 @contextmanager
-def signal_soon(handler):
+def signal_soon(handler, ready=lambda: True):
     """Send this process a SIGINT from another thread, which can run only if the GIL is free."""
+    over = threading.Event()
+
+    def send():
+        while not over.wait(0.1):
+            if ready():
+                os.kill(os.getpid(), signal.SIGINT)
+                return
+
     before = signal.signal(signal.SIGINT, handler)
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    timer.start()
+    sender = threading.Thread(target=send)
+    sender.start()
     try:
         yield
     finally:
-        timer.join()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A late one must not stop pytest.
+        over.set()
+        sender.join()
         signal.signal(signal.SIGINT, before)
 
 
@@ -32,7 +42,8 @@ def many(queries):
 
 
 def test_ctrl_c_stops_a_search(index, many, truth, queries):
-    with signal_soon(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+    soon = signal_soon(signal.default_int_handler, lambda: index.statistics().queries > 0)
+    with soon, pytest.raises(KeyboardInterrupt):
         index.search(many, 10, recall_target=1)
     assert 0 < index.statistics().queries < len(many)
     assert (index.search(queries[:9], 10, recall_target=1)[1] == truth[:9]).all()
@@ -54,7 +65,8 @@ def test_a_handler_that_uses_the_index_gets_an_error_and_no_deadlock(index, many
     def handler(*_):
         index.remove_ids(range(index.ntotal))
 
-    with signal_soon(handler), pytest.raises(RuntimeError, match="signal handler"):
+    soon = signal_soon(handler, lambda: index.statistics().queries > 0)
+    with soon, pytest.raises(RuntimeError, match="signal handler"):
         index.search(many, 10, recall_target=1)
     assert index.ntotal == 10_000
 
@@ -98,7 +110,7 @@ def test_threads_search_while_others_write(base, description):
 def test_reset_waits_for_a_search_that_has_begun(index, queries, truth):
     with ThreadPoolExecutor(1) as pool:
         search = pool.submit(index.search, np.tile(queries, (3, 1)), 10, recall_target=1)
-        while index.statistics().queries == 0:
+        while index.statistics().queries == 0 and not search.done():
             time.sleep(0.001)
         index.reset()
         assert (search.result()[1][-len(truth) :] == truth).all()
@@ -122,7 +134,7 @@ def test_exit_while_a_daemon_thread_searches():
 
 
 @pytest.mark.parametrize("ending", ["del index", "os.fork() or os._exit(0)", "kept.append(index)"])
-def test_background_work_never_waits_for_the_gil_in_faiss_s_callback(ending):
+def test_background_work_that_wants_the_gil_is_not_waited_for_with_it(ending):
     printed = run_python(f"""
         import os, sys, time, warnings, numpy, faiss, faiss_aps
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -138,6 +150,25 @@ def test_background_work_never_waits_for_the_gil_in_faiss_s_callback(ending):
             while time.monotonic() < until:  # with the GIL held
                 pass
             {ending}
+        print("done")
+    """)
+    assert printed == "done\n"
+
+
+def test_a_thread_forks_while_a_write_holds_up_background_work():
+    printed = run_python("""
+        import os, threading, time, warnings, numpy, faiss_aps
+        warnings.simplefilter("ignore", DeprecationWarning)
+        index = faiss_aps.index_factory(64, "Maintain,IVF256,APS")
+        index.background = True
+        def keep_forking():
+            while index.ntotal == 0:
+                time.sleep(0.05)
+                os.waitpid(os.fork() or os._exit(0), 0)
+        forker = threading.Thread(target=keep_forking)
+        forker.start()
+        index.add(numpy.random.default_rng(0).random((100_000, 64), numpy.float32))
+        forker.join()
         print("done")
     """)
     assert printed == "done\n"

@@ -170,12 +170,21 @@ def test_an_interrupt_stops_a_build():
     db = filled([])
     db.execute("begin")
     insert(db, vectors(60_000))
-    timer = threading.Timer(0.05, db.interrupt)
-    timer.start()
-    with pytest.raises(sqlite3.OperationalError, match="interrupted"):
-        for _ in range(1000):
-            db.execute("insert into v(command) values ('rebuild')")
-    timer.join()
+    over = threading.Event()
+
+    def interrupt():  # One that comes between two statements is lost.
+        while not over.wait(0.05):
+            db.interrupt()
+
+    sender = threading.Thread(target=interrupt)
+    sender.start()
+    try:
+        with pytest.raises(sqlite3.OperationalError, match="interrupted"):
+            for _ in range(1000):
+                db.execute("insert into v(command) values ('rebuild')")
+    finally:
+        over.set()
+        sender.join()
     assert search(db, Q) == []  # SQLite rolls back a write that is interrupted.
 
 
