@@ -22,9 +22,11 @@ namespace {
       path, what, FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR);
 }
 
-// FAISS names each type by four letters, and says only that it does not know them.
+// FAISS names a type by four letters or a number, and says only that it does not know it.
 void explain_unknown_type(const std::string& path, const std::string& message) {
   std::smatch found;
+  if (std::regex_search(message, found, std::regex(R"(ScalarQuantizer qtype (\d+))")))
+    reject_as_newer(path, absl::StrCat("scalar quantizer type ", found.str(1)));
   if (!std::regex_search(message, found, std::regex(R"re(\("(.*)"\))re"))) return;
   const std::string code = found[1];
   if (!std::regex_match(code, std::regex("[A-Za-z][A-Za-z0-9]{3}"))) {
@@ -38,7 +40,7 @@ void explain_unknown_type(const std::string& path, const std::string& message) {
     reject_as_newer(path, absl::StrCat("the type \"", code, "\""));
 }
 
-// FAISS would find out inside a parallel region, where an exception ends the program.
+// An older FAISS would find out inside a parallel region, where an exception ends the program.
 void check_scalar_quantizer(const std::string& path, const faiss::Index* index) {
   const auto* ivf = dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(index);
   const auto* flat = dynamic_cast<const faiss::IndexScalarQuantizer*>(index);
