@@ -80,6 +80,19 @@ size_t heap_bytes(const List& list) {
   return storage_of(list).capacity() * sizeof(typename List::value_type);
 }
 
+/// Resizes a vector of lists, and leaves each list's values where they are. From 1.11, a list
+/// cannot promise to move without throwing, so resize() would copy them all.
+template <class List>
+void resize_in_place(std::vector<List>& lists, size_t count) {
+  if (count > lists.capacity()) {
+    std::vector<List> larger;
+    larger.reserve(std::max(count, 2 * lists.size()));
+    for (List& list : lists) larger.push_back(std::move(list));
+    lists.swap(larger);
+  }
+  lists.resize(count);
+}
+
 /// Makes room for `size` values, with a quarter to spare where resize() would double the memory.
 template <class List>
 void grow(List& list, size_t size) {

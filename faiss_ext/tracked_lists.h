@@ -45,8 +45,8 @@ struct TrackedLists : faiss::ArrayInvertedLists {
 
   /// Adds empty lists, or forgets the last ones.
   virtual void set_count(size_t count) {
-    codes.resize(count);
-    ids.resize(count);
+    resize_in_place(codes, count);
+    resize_in_place(ids, count);
     edits.resize(count);
     nlist = count;
   }

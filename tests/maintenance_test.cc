@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "faiss_ext/engine.h"
 #include "maintenance/cost_model.h"
 #include "tests/maintained.h"
 
@@ -275,6 +276,18 @@ TEST(Maintenance, WhatCannotWorkIsRefusedAtOnce) {
   EXPECT_THAT(error("IVF,APS"), HasSubstr("Maintain"));
   const IndexPtr plain = build(mixture(1000), "IVF8,APS");
   EXPECT_THAT(error_of([&] { maintain(plain.get()); }), HasSubstr("not maintained"));
+}
+
+TEST(Maintenance, ListsThatASplitLeavesAloneKeepTheirSketches) {
+  const Data data = mixture(20'000, 32, 1);
+  const IndexPtr index = make_maintained(32, "Maintain,IVF64,APS", {.on_writes = false});
+  index->add(data.base.n(), data.base[0]);
+  const Vectors clump = Mixture(32).draw(3000, 2, 0, 1);
+  index->add(clump.n(), clump[0]);
+  ASSERT_GT(maintain(index.get()).splits, 0);
+  const ListStore& store = adaptive(index).engine().store();
+  for (size_t list = 0; list < store.centroids().size(); ++list)
+    ASSERT_TRUE(store.is_current(store.open(list))) << list;
 }
 
 }  // namespace

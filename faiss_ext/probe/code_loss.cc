@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "faiss_ext/probe/ladder.h"
 
@@ -10,24 +11,35 @@ namespace {
 
 constexpr size_t kAims = CodeLoss::kAims.size();
 
-// A value for each aim, and then the standard error of the last.
-using Curve = std::array<float, kAims + 1>;
+// The calibration's own margin is lost in measuring what an aim gives, so it is taken again here.
+// These are standard errors of safety on what the lists add to a query's spread.
+constexpr double kListsMargin = 1.5;
+
+// For each aim a value, then for each a value that it is sure to reach.
+using Curve = std::array<float, 2 * kAims>;
 
 // The mean over queries of value(recall).
 template <class Value>
 Curve curve(const CodeLoss& loss, size_t k, Value value) {
   return interpolate(loss.ladder, k, [&](const CodeLoss::Rung& rung) {
-    Curve means{};
-    for (size_t aim = 0; aim < kAims; ++aim) {
+    const auto estimate = [&](size_t aim) {
       Mean mean;
       for (size_t hits = 0; hits < rung.by_hits[aim].size(); ++hits) {
         mean.add(value(static_cast<double>(hits) / static_cast<double>(rung.k)),
                  rung.by_hits[aim][hits]);
       }
-      means[aim] = static_cast<float>(mean.estimate().mean);
-      means.back() = static_cast<float>(mean.estimate().error);
+      return mean.estimate();
+    };
+    const double of_codes = estimate(kAims - 1).error;
+    Curve values{};
+    for (size_t aim = 0; aim < kAims; ++aim) {
+      const auto [mean, error] = estimate(aim);
+      const double of_lists = std::sqrt(std::max(0.0, error * error - of_codes * of_codes));
+      values[aim] = static_cast<float>(mean);
+      values[kAims + aim] =
+          static_cast<float>(mean - std::hypot(of_codes, kListsMargin * of_lists));
     }
-    return means;
+    return values;
   });
 }
 
@@ -39,9 +51,9 @@ Curve shares(const CodeLoss& loss, size_t k, float target) {
   return curve(loss, k, [target](double recall) { return recall + 1e-6 >= target ? 1.0 : 0.0; });
 }
 
-// Where the curve first passes `wanted` by a standard error. It starts at the origin.
-float crossing(const Curve& values, float wanted) {
-  wanted += values.back();
+// Where the curve is first sure to pass `wanted`. It starts at the origin.
+float crossing(const Curve& curve, float wanted) {
+  const auto values = std::span(curve).last<kAims>();
   float aim = 0;
   float value = 0;
   for (size_t i = 0; i < kAims; value = values[i], aim = CodeLoss::kAims[i], ++i) {
@@ -55,7 +67,7 @@ float crossing(const Curve& values, float wanted) {
 
 Estimate CodeLoss::ceiling(size_t k) const {
   const Curve values = recalls(*this, k);
-  return {values[kAims.size() - 1], values.back()};
+  return {values[kAims.size() - 1], values[kAims.size() - 1] - values.back()};
 }
 
 double CodeLoss::share_reaching(size_t k, float target) const {
