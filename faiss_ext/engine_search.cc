@@ -28,6 +28,12 @@ faiss::IDSelector* selector_of(const faiss::SearchParameters* params) {
   return mapped != nullptr && mapped->sel == nullptr ? nullptr : selector;
 }
 
+// FAISS's callback is not made for many threads.
+void check_interrupts(std::thread::id caller, idx_t queries) {
+  if (std::this_thread::get_id() == caller) faiss::InterruptCallback::check();
+  if (queries > 1) CancelScope::check();
+}
+
 // FAISS's global counters, which its own searches update without any lock.
 void count_in_faiss(size_t& counter, size_t more) {
   std::atomic_ref(counter).fetch_add(more, std::memory_order_relaxed);
@@ -115,10 +121,9 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
 
   constexpr size_t kMostPiece = 16;
   const size_t piece = std::clamp<size_t>(n / (4 * omp_get_max_threads()), 1, kMostPiece);
-  const auto caller = std::this_thread::get_id();  // FAISS's callback is not for many threads.
+  const auto caller = std::this_thread::get_id();
   probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
-    if (std::this_thread::get_id() == caller) faiss::InterruptCallback::check();
-    if (n > 1) CancelScope::check();
+    check_interrupts(caller, n);
     size_t lists = 0;
     size_t vectors = 0;
     searchers_->lend([&](Searcher& searcher) {

@@ -56,29 +56,15 @@ class Replay final : public Scanner, public StopRule {
 
   void scan(std::span<const uint32_t> ranks, float /*epsilon*/, Results& results) override {
     likely_.clear();
-    // As early_epsilon() says: a range's candidates are all confirmed at once, and others if their
-    // bare estimates beat the bound.
-    const bool is_range = results.wanted().is_range();
     for (const uint32_t rank : ranks) {
-      for (const Sighting& seen : survey_.seen_in(rank)) {
-        // Until there is a bound, a search takes a second look only at the best.
-        const bool looked = !is_range && seen.rough.key < results.bound();
-        const float key =
-            results.full() ? seen.close.key : std::max(seen.close.key, seen.rough.key);
-        if (is_range || (looked && key < results.bound())) {
-          likely_.push_back(
-              {is_range ? -kInfinity : key, static_cast<uint32_t>(likely_.size()), &seen});
-        } else {
-          note(seen, looked ? seen.close.needs(beyond_) : needs_both(seen));
-        }
-      }
+      for (const Sighting& seen : survey_.seen_in(rank)) weigh(seen, results);
     }
     // Lists are in order of level, which decides between tied answers.
     std::ranges::sort(likely_, {}, [](const Likely& l) { return std::pair(l.key, l.turn); });
     for (const auto& [key, turn, seen] : likely_) {
       const bool confirmed = key < results.bound();
       if (confirmed) results.push(seen->neighbour);
-      if (confirmed && !is_range) {
+      if (confirmed && !results.wanted().is_range()) {
         note(*seen, 0);
       } else {
         note(*seen, key == seen->close.key ? seen->close.needs(beyond_) : needs_both(*seen));
@@ -121,6 +107,22 @@ class Replay final : public Scanner, public StopRule {
     uint32_t turn;
     const Sighting* seen;
   };
+
+  // As early_epsilon() says, a range's candidates are all likely, and others if their bare
+  // estimates beat the bound. Until there is a bound, only the best get a second look.
+  void weigh(const Sighting& seen, const Results& results) {
+    const auto turn = static_cast<uint32_t>(likely_.size());
+    const float key = results.full() ? seen.close.key : std::max(seen.close.key, seen.rough.key);
+    if (results.wanted().is_range()) {
+      likely_.push_back({-kInfinity, turn, &seen});
+    } else if (!(seen.rough.key < results.bound())) {
+      note(seen, needs_both(seen));
+    } else if (key < results.bound()) {
+      likely_.push_back({key, turn, &seen});
+    } else {
+      note(seen, seen.close.needs(beyond_));
+    }
+  }
 
   // An answer that is not confirmed early must at last beat the bound that the others leave.
   float needs_both(const Sighting& seen) const {

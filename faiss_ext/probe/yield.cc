@@ -91,7 +91,6 @@ void Ranker::describe(std::span<const Cell> cells, const Setup& setup) {
   const float mean_size = rough_log(setup.mean_size);
   const float mean_cost = rough_log(setup.mean_size + kOverhead);
   const float per_first_distance = 1 / (cells[0].distance2 + std::numeric_limits<float>::min());
-#pragma omp simd
   for (size_t rank = first; rank < end; ++rank) {
     constexpr float kWidestRatio = 3;  // A list of one vector has no radius.
     log_cost[rank] = rough_log(log_size[rank] + kOverhead) - mean_cost;

@@ -52,7 +52,7 @@ Handle::Handle(Root root) : d(root->d), metric(root->metric_type), root_(std::mo
 
 // Background maintenance is waited for here, and the `faiss` module can make it wait for the GIL.
 Handle::~Handle() {
-  Unlocked::briefly([this] { root_.reset(); });
+  Unlocked::briefly([this] { root_ = nullptr; });
 }
 
 void Handle::note_size() {
