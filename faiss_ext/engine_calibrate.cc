@@ -39,6 +39,7 @@ void Engine::install(std::unique_ptr<Steering> steering) {
   // not.
   const bool was_asked = is_audited();
   steering_ = std::move(steering);
+  if (searchers_) searchers_->release();  // Its deepest surveys leave megabytes of scratch.
   ledger_.epoch = was_asked ? 1 : 0;
   ledger_.epoch_changes = 0;
   steering_->tuner.set_epoch(ledger_.epoch);

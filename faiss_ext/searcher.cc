@@ -140,4 +140,9 @@ void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
   idle_.push_back(std::move(searcher));
 }
 
+void SearcherPool::release() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+}
+
 }  // namespace faiss_aps

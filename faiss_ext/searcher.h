@@ -94,6 +94,9 @@ class SearcherPool {
 
   void lend(absl::FunctionRef<void(Searcher&)> work);
 
+  /// Frees those that are idle, with their buffers.
+  void release();
+
  private:
   const ListStore& store_;
   const Originals* originals_;
