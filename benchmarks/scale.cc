@@ -87,6 +87,7 @@ class Life {
         index_->search(1, queries[i], kK, distances[i], labels[i]);
     };
     ask(source_.draw(kQueries, 4));  // The first queries are audited.
+    const size_t audits = statistics(index_.get()).audits;
     const double seconds = cpu_seconds([&] { ask(queries_); });
     double found = 0;
     for (size_t i = 0; i < kQueries; ++i) {
@@ -94,7 +95,8 @@ class Life {
         found += static_cast<double>(std::count(labels[i], labels[i + 1], wanted.id));
     }
     report("search", seconds, kQueries,
-           absl::StrFormat("recall %.3f, %d lists", found / (kQueries * kK), ivf().nlist));
+           absl::StrFormat("recall %.3f, %d lists, %d audits", found / (kQueries * kK), ivf().nlist,
+                           statistics(index_.get()).audits - audits));
   }
 
   void save_and_load(const std::string& path) {
