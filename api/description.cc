@@ -4,9 +4,11 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <vector>
 
@@ -61,6 +63,19 @@ std::optional<size_t> list_count(std::string_view token) {
   return token.starts_with('k') ? size_t{number} << 10 : number;
 }
 
+// The most bits in a part that a token such as PQ8x12np or RQ2x8_4x4 asks FAISS for.
+size_t code_bits(std::string_view token) {
+  size_t most = 1;
+  if (token.find('Q') == std::string_view::npos) return most;
+  for (const std::string_view part : absl::StrSplit(token, absl::ByAnyChar("_(,"))) {
+    size_t bits = 0;
+    if (const size_t x = part.rfind('x'); x != std::string_view::npos)
+      std::from_chars(part.data() + x + 1, part.data() + part.size(), bits);
+    most = std::max(most, bits);
+  }
+  return most;
+}
+
 // Notes APS or Rerank. `kept` holds the tokens for FAISS so far.
 void take_ours(std::string_view text, std::string_view token, std::vector<std::string>& kept,
                Description& out) {
@@ -98,6 +113,7 @@ Description parse_description(std::string_view text) {
     } else {
       if (!out.nlist) out.nlist = list_count(token);
       if (!out.nlist && !token.starts_with("IDMap")) out.transformed = true;
+      out.code_bits = std::max(out.code_bits, code_bits(token));
       kept.emplace_back(token);
     }
   }

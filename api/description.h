@@ -14,6 +14,7 @@ struct Description {
   bool maintained = false;
   std::optional<size_t> nlist;  ///< to start with
   bool transformed = false;     ///< whether a transform comes before the IVF
+  size_t code_bits = 1;         ///< of the widest part of a code
   bool automatic_nlist = false;
   bool adaptive = false;
   std::optional<float> target;

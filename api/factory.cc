@@ -22,6 +22,7 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
   if (ours) {
     // A transform may well take more dimensions than the index inside it can.
     check_space(parsed.transformed ? std::min(d, 1) : d, metric);
+    check_code_bits(parsed.code_bits);
     check_list_count(parsed.nlist.value_or(1));
   }
   std::unique_ptr<faiss::Index> index(faiss::index_factory(d, parsed.stock.c_str(), metric));

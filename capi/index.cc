@@ -60,7 +60,7 @@ int faiss_aps_upgrade(FaissApsIndex** index, FaissApsCall* call) {
 int faiss_aps_clone_index(const FaissApsIndex* index, FaissApsIndex** out, FaissApsCall* call) {
   return guarded(call, [&] {
     FaissApsIndex*& copy = cleared(out);
-    const probe::ThreadLimit limit(max_threads(unwrap(index)));
+    const ThreadLimit limit(max_threads(unwrap(index)));
     copy = wrap(faiss_aps::clone_index(&unwrap(index)));
   });
 }

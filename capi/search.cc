@@ -48,7 +48,7 @@ int run(const FaissApsIndex* handle, int64_t n, const float* x, const FaissApsPa
   return guarded(call, [&] {
     const faiss::Index& index = unwrap(handle);
     check_rows(n, x, index.d, "x");
-    const probe::ThreadLimit limit(max_threads(index, n == 1));
+    const ThreadLimit limit(max_threads(index, n == 1));
     const auto* parameters = reinterpret_cast<const faiss::SearchParameters*>(given);
     with_filter(parameters != nullptr ? parameters->sel : nullptr, [&] {
       const auto* ours = dynamic_cast<const Parameters*>(parameters);
@@ -130,7 +130,7 @@ void faiss_aps_range_result_free(FaissApsRangeResult* result) {
 int faiss_aps_reconstruct(const FaissApsIndex* index, int64_t id, float* vector,
                           FaissApsCall* call) {
   return guarded(call, [&] {
-    const probe::ThreadLimit limit(1);
+    const ThreadLimit limit(1);
     through::reconstruct(unwrap(index), id, required(vector, "vector"));
   });
 }

@@ -51,7 +51,7 @@ int64_t read_from_span(void* context, void* bytes, size_t capacity) {
 int save(const FaissApsIndex* handle, FaissApsCall* call,
          absl::FunctionRef<void(const faiss::Index*)> write) {
   return guarded(call, [&] {
-    const probe::ThreadLimit limit(max_threads(unwrap(handle)));
+    const ThreadLimit limit(max_threads(unwrap(handle)));
     write(&unwrap(handle));
   });
 }

@@ -36,7 +36,7 @@ int max_threads(const faiss::Index& index, bool for_one_query) {
 
 FaissApsIndex* make_index(absl::FunctionRef<faiss::Index*()> make) {
   const int most = default_max_threads;
-  const probe::ThreadLimit limit(most);
+  const ThreadLimit limit(most);
   faiss::Index* index = make();
   for (Adaptive* part : find_adaptive(index)) part->max_threads = most;
   return wrap(index);

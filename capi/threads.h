@@ -5,7 +5,7 @@
 #include <faiss/Index.h>
 
 #include "faiss_aps/faiss_aps_c.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps::capi {
 

@@ -13,7 +13,7 @@ int with_rows(FaissApsIndex* handle, int64_t n, const float* x, FaissApsCall* ca
   return guarded(call, [&] {
     faiss::Index& index = unwrap(handle);
     check_rows(n, x, index.d, "x");
-    const probe::ThreadLimit limit(max_threads(index));
+    const ThreadLimit limit(max_threads(index));
     work(index);
   });
 }

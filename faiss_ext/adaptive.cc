@@ -21,6 +21,11 @@ size_t checked_nlist(size_t d, size_t nlist, faiss::MetricType metric) {
   return nlist;
 }
 
+size_t checked_bits(size_t bits) {
+  check_code_bits(bits);
+  return bits;
+}
+
 // FAISS's indexes have no move constructor, and their copies are shallow. While this lives the
 // index owns nothing, so a copy that fails half way frees nothing of it.
 template <class Stock>
@@ -63,6 +68,7 @@ void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
 Adaptive::Adaptive() = default;
 Adaptive::~Adaptive() = default;
 void Adaptive::calibrate(idx_t n, const float* queries) { engine_->calibrate(n, queries); }
+void Adaptive::set_nprobe(size_t nprobe) { engine_->set_nprobe(nprobe); }
 void Adaptive::resync() { engine_->resync(); }
 ProbeOptions Adaptive::probe_options() const { return engine_->options(); }
 void Adaptive::set_probe_options(const ProbeOptions& options) { engine_->set_options(options); }
@@ -172,7 +178,8 @@ template struct IndexIVFAdaptive<faiss::IndexIVFPQ>;
 
 IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, size_t M,
                              size_t nbits_per_idx, faiss::MetricType metric)
-    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), M, nbits_per_idx, metric) {
+    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), M,
+                       checked_bits(nbits_per_idx), metric) {
   engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
 }
 

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "faiss_aps/cancel.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/validation.h"
 
@@ -129,7 +129,7 @@ void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const
   for (int round = 0; round < kMostRounds; ++round) {
     std::vector<float> needs{0};
     std::mutex mutex;
-    probe::parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
+    parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
       const probe::Survey pilot =
           survey(steering, sample, i, probe::survey_depth({kPilotK}), sample.reach);
       const float edge = pilot.truth.back().key;
@@ -189,7 +189,7 @@ probe::CodeLoss Calibrator::measure_code_loss(Steering& steering) const {
     loss.ladder.back().by_hits.fill(std::vector<uint32_t>(k + 1));
   }
   std::mutex mutex;
-  probe::parallel_for(sample.size(), [&](size_t i) {
+  parallel_for(sample.size(), [&](size_t i) {
     const StandingQuery& query = standing_->state().queries[i];
     // A query serves the k that it was made for. Taking any that happens to know k neighbours
     // would favour those in thinly filled regions.

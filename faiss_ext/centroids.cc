@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "faiss_aps/cancel.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/validation.h"
 
@@ -96,7 +96,7 @@ bool Centroids::can_assign() const {
 
 void Centroids::assign(size_t n, const float* x, faiss::idx_t* lists, float* scores) const {
   constexpr size_t kPiece = 256;
-  probe::parallel_pieces(n, kPiece, [&](size_t first, size_t end) {
+  parallel_pieces(n, kPiece, [&](size_t first, size_t end) {
     CancelScope::check();
     const size_t count = end - first;
     std::vector<float> directions(by_direction_ ? count * d_ : 0);

@@ -1,10 +1,13 @@
 #include "faiss_ext/codec.h"
 
 #include <faiss/IndexIVFFlat.h>
+#include <faiss/IndexScalarQuantizer.h>
 
 #include <algorithm>
 
 #include "faiss_aps/cancel.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
 
 namespace faiss_aps {
 
@@ -26,6 +29,22 @@ const uint8_t* Codec::encode(std::span<const faiss::idx_t> lists, const float* x
     }
   }
   return buffer.data();
+}
+
+// Other codes stand for points among the training vectors.
+void Codec::check_codes(std::span<const faiss::idx_t> lists, const uint8_t* codes) const {
+  const auto* scalar = dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(&ivf_);
+  if (scalar == nullptr || scalar->sq.qtype != faiss::ScalarQuantizer::QT_fp16) return;
+  const std::unique_ptr<faiss::ScalarQuantizer::SQuantizer> decoder(scalar->sq.select_quantizer());
+  std::vector<float> decoded(ivf_.d);
+  for (size_t row = 0; row < lists.size(); ++row) {
+    decoder->decode_vector(codes + row * ivf_.code_size, decoded.data());
+    if (is_usable(decoded.data(), ivf_.d)) continue;
+    fail(
+        "cannot add row %d: it is beyond the range of half floats, 65504. Scale the vectors down, "
+        "or use SQbf16. Nothing was changed",
+        row);
+  }
 }
 
 void Codec::encode_block(std::span<const faiss::idx_t> lists, const float* x,

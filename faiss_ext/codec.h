@@ -71,6 +71,9 @@ class Codec {
   const uint8_t* encode(std::span<const faiss::idx_t> lists, const float* x, bool quickly,
                         std::vector<uint8_t>& buffer) const;
 
+  /// Throws, naming the row, if a code has overflowed.
+  void check_codes(std::span<const faiss::idx_t> lists, const uint8_t* codes) const;
+
   /// Forgets all lists. `centroids` outlives the next call.
   virtual void start(const Centroids& centroids) = 0;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps {
 
@@ -14,7 +14,7 @@ void Crew::begin(const float* query) {
 void Crew::share(size_t n, size_t piece, absl::FunctionRef<void(Member&, size_t, size_t)> work) {
   members_.resize(std::max<size_t>(members_.size(), omp_get_max_threads()));
   const int level = omp_get_level();  // The host may call from a team of its own.
-  probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
+  parallel_pieces(n, piece, [&](size_t first, size_t end) {
     Member& member = members_[omp_get_level() > level ? omp_get_thread_num() : 0];
     if (!member.reader) member.reader = make_reader_();
     if (!member.has_query) member.reader->set_query(query_);

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/validation.h"
 
@@ -79,9 +79,9 @@ uint64_t Engine::stamp() const {
 void Engine::refresh() {
   const auto is_current = [this] { return stamp() == stamp_ && !owes_calibration_; };
   if (is_current()) return;
-  const std::scoped_lock lock(refresh_mutex_);
+  const WriterLock lock(refresh_lock_);
   if (is_current()) return;
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   if (stamp() != stamp_) catch_up();
   calibrate_if_due();
   stamp_ = stamp();

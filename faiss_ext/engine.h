@@ -113,6 +113,7 @@ class Engine {
   void check_target(float target);
   void set_target(float target);
   float target();
+  void set_nprobe(size_t nprobe);
   void raise_own_nprobe(size_t nprobe);
   void set_originals(std::unique_ptr<Originals> originals);
   void map_originals(const std::string& folder);
@@ -221,7 +222,7 @@ class Engine {
   FilterNames filter_names_;
   Ledger ledger_;
 
-  std::mutex refresh_mutex_;
+  RwLock refresh_lock_;
   std::atomic<uint64_t> stamp_ = 0;
   std::atomic<bool> owes_calibration_ = false;
   std::atomic<uint64_t> batches_ = 0;

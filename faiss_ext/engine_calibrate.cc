@@ -4,8 +4,8 @@
 #include "faiss_ext/calibrator.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -66,7 +66,10 @@ void Engine::publish_nprobe() {
   const float aim = aim_for(kUsualK, {target_at(kUsualK)}).target;
   ledger_.own_nprobe_target = settings_.recall_target;
   if (aim == 1 || recall.empty()) {
-    ivf_.nprobe = ledger_.own_nprobe = ivf_.nlist;
+    // All but the farthest list will do where that holds too few, and then `nprobe = nlist`, as a
+    // user writes it, is not mistaken for ours.
+    const bool all = (1 - aim) * static_cast<float>(ivf_.nlist) < 0.5F || ivf_.nlist < 8;
+    ivf_.nprobe = ledger_.own_nprobe = ivf_.nlist - (all ? 0 : 1);
     return;
   }
   // A graph finds only so many lists, however many it is asked for.
@@ -76,6 +79,11 @@ void Engine::publish_nprobe() {
   const size_t scaled =
       (enough * ivf_.nlist - 1) / std::max<size_t>(ledger_.calibrated_nlist, 1) + 1;
   ivf_.nprobe = ledger_.own_nprobe = std::min(std::max(enough, scaled), ivf_.nlist);
+}
+
+void Engine::set_nprobe(size_t nprobe) {
+  ivf_.nprobe = nprobe;
+  ledger_.own_nprobe = 1;
 }
 
 void Engine::raise_own_nprobe(size_t nprobe) {
@@ -96,7 +104,7 @@ void Engine::set_options(const ProbeOptions& options) {
     fail("fixed dimension %g is outside the valid range 0 to %g", options.fixed_dimension,
          kMostDimension);
   }
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   refresh();
   auto wanted = std::make_unique<Steering>(probe::Caps(options, ivf_.d), steering_->gauges);
   if (store_) {
@@ -111,7 +119,7 @@ void Engine::calibrate(idx_t n, const float* queries) {
   check_vectors(n, queries, ivf_.d, "calibrate on");
   if (n < kLeastQueries)
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kLeastQueries, n);
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   refresh();
   std::unique_ptr<Steering> steering = make_steering({queries, static_cast<size_t>(n * ivf_.d)});
   ledger_.epoch = 0;

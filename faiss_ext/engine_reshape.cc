@@ -9,8 +9,8 @@
 
 #include "faiss_ext/engine.h"
 #include "faiss_ext/mirrored_lists.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps {
 namespace {
@@ -157,7 +157,7 @@ void Engine::scale_nprobe(size_t lists_before) {
 
 // Each step leaves every vector in exactly one list, so a failure loses only the steps after it.
 void Engine::reshape(const Reshape& change) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   begin_write("maintain");
   const size_t lists_before = ivf_.nlist;
   stamp_ = 0;

@@ -9,8 +9,8 @@
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -102,7 +102,7 @@ Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
 void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
                  const faiss::SearchParameters* params, Sink sink) {
   if (n < 0 || (n > 0 && x == nullptr)) fail("cannot search for %d queries at %p", n, x);
-  const probe::ThreadLimit limit(n == 1 && !settings_.parallel_query ? 1 : settings_.max_threads);
+  const ThreadLimit limit(n == 1 && !settings_.parallel_query ? 1 : settings_.max_threads);
   refresh();
   store();
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
@@ -122,7 +122,7 @@ void Engine::run(idx_t n, const float* x, probe::Wanted wanted,
   constexpr size_t kMostPiece = 16;
   const size_t piece = std::clamp<size_t>(n / (4 * omp_get_max_threads()), 1, kMostPiece);
   const auto caller = std::this_thread::get_id();
-  probe::parallel_pieces(n, piece, [&](size_t first, size_t end) {
+  parallel_pieces(n, piece, [&](size_t first, size_t end) {
     check_interrupts(caller, n);
     size_t lists = 0;
     size_t vectors = 0;

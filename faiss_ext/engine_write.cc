@@ -8,7 +8,8 @@
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/id_map.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/training.h"
 #include "faiss_ext/validation.h"
 
@@ -66,6 +67,7 @@ void Engine::begin_write(const char* action) {
   if (originals_ && originals_->read_only())
     fail("cannot %s: the originals are mapped from the index's file. Call map_originals() first",
          action);
+  if (originals_) originals_->unshare();
   if (stamp() != stamp_) catch_up();
   store();
 }
@@ -89,7 +91,7 @@ void Engine::end_write(size_t changes, size_t moves) {
 }
 
 void Engine::train(idx_t n, const float* x) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   check_space(ivf_);
   if (codec_->lossy() && ivf_.ntotal > 0)
     fail("cannot train: new codebooks would ruin the %d stored codes. Reset the index first",
@@ -139,6 +141,7 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
   }
   std::vector<uint8_t> buffer;
   if (codes == nullptr) codes = codec_->encode(lists, x, settings_.adaptive, buffer);
+  if (x != nullptr) codec_->check_codes(lists, codes);
   if (originals_) originals_->reserve(n, store().centroids().router().mean());
   DirectMap& map = ivf_.direct_map;
   std::vector<Position> positions;
@@ -168,7 +171,7 @@ void Engine::note_added(size_t n, const float* x, const idx_t* ids, size_t befor
 }
 
 void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   check_vectors(n, x, ivf_.d, "add");
   begin_write("add");
   if (n == 0) return;
@@ -183,7 +186,7 @@ void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) 
 }
 
 void Engine::add_codes(idx_t n, const uint8_t* codes, const idx_t* ids) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   begin_write("add");
   if (n <= 0) return;
   if (originals_ && !originals_->from_host())
@@ -196,7 +199,7 @@ void Engine::add_codes(idx_t n, const uint8_t* codes, const idx_t* ids) {
   for (idx_t row = 0; row < n; ++row, codes += ivf_.sa_code_size()) {
     lists[row] = ivf_.decode_listno(codes);
     std::copy_n(codes + ivf_.coarse_code_size(), ivf_.code_size, &bare[row * ivf_.code_size]);
-    const probe::ThreadLimit alone(1);
+    const ThreadLimit alone(1);
     ivf_.sa_decode(1, codes, decoded.data());
     if (!is_usable(decoded.data(), ivf_.d))
       fail("cannot add row %d: its code is not finite. Nothing was changed", row);
@@ -237,9 +240,9 @@ std::vector<idx_t> Engine::ids_at(std::span<const Position> positions) const {
 
 size_t Engine::remove(const faiss::IDSelector& selector) {
   if (!ivf_.is_trained) return 0;
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   begin_write("remove");
-  if (dynamic_cast<const faiss::IDSelectorTranslated*>(&selector) != nullptr) number_by_position();
+  if (is_from_id_map(selector, ivf_)) number_by_position();
   if (ivf_.direct_map.type == DirectMap::Array && !ledger_.ids_are_positions) {
     fail(
         "cannot remove with an Array direct map: call set_direct_map_type(DirectMap::Hashtable) "
@@ -258,7 +261,7 @@ size_t Engine::remove(const faiss::IDSelector& selector) {
 }
 
 void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   check_vectors(n, x, ivf_.d, "update with");
   begin_write("update");
   if (ivf_.direct_map.no())
@@ -293,6 +296,7 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) 
 
 void Engine::reset() {
   check_writable(ivf_.invlists, "reset");
+  if (originals_) originals_->unshare();
   ivf_.IndexIVF::reset();
   ledger_.next_id = 0;
   if (originals_) originals_->clear();
@@ -328,7 +332,7 @@ void Engine::check_merge(const faiss::Index& other, const std::type_info& stock_
 }
 
 void Engine::merge(faiss::IndexIVF& other, idx_t add_id) {
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   begin_write("merge");
   check_writable(other.invlists, "merge");
   if (ledger_.ids_are_positions) add_id = ivf_.ntotal;  // An id map appends the other's table.
@@ -339,7 +343,7 @@ void Engine::merge(faiss::IndexIVF& other, idx_t add_id) {
   for (size_t list = 0; list < other.nlist; ++list) {
     const ListView view(*other.invlists, list);
     lists.insert(lists.end(), view.size, static_cast<idx_t>(list));
-    for (size_t i = 0; i < view.size; ++i) ids.push_back(view.ids[i] + add_id);
+    for (size_t i = 0; i < view.size; ++i) ids.push_back(shifted_id(view.ids[i], add_id));
     codes.insert(codes.end(), view.codes, view.code(view.size));
   }
   if (ids.empty()) return;

@@ -27,12 +27,14 @@ std::vector<faiss::idx_t> telling_ids(const ListStore& store) {
 
 uint32_t FilterNames::name(const Filter& filter, size_t queries, const ListStore& store,
                            uint64_t stamp) {
-  std::unique_lock lock(mutex_);
-  if (!ids_ || stamp != stamp_)
-    ids_ = std::make_shared<std::vector<faiss::idx_t>>(telling_ids(store));
-  stamp_ = stamp;
-  const auto ids = ids_;
-  lock.unlock();  // The selector is the user's code.
+  std::shared_ptr<const std::vector<faiss::idx_t>> ids;
+  {
+    const MutexLock lock(mutex_);  // Not for longer, as the selector is the user's code.
+    if (!ids_ || stamp != stamp_)
+      ids_ = std::make_shared<std::vector<faiss::idx_t>>(telling_ids(store));
+    stamp_ = stamp;
+    ids = ids_;
+  }
   std::array<uint32_t, kIds + Filter::kOverhang> passed;
   const size_t count = filter.select(*ids, passed.data());
   const uint32_t print =
@@ -40,7 +42,7 @@ uint32_t FilterNames::name(const Filter& filter, size_t queries, const ListStore
           {reinterpret_cast<const char*>(passed.data()), sizeof(uint32_t) * count})) |
       1;
 
-  lock.lock();
+  const MutexLock lock(mutex_);
   run_ = (print == last_ ? run_ : 0) + queries;
   last_ = print;
   if (std::ranges::find(named_, print) != named_.end()) return print;

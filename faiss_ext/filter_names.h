@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "faiss_ext/filter.h"
 #include "faiss_ext/list_store.h"
+#include "faiss_ext/runtime/lock.h"
 
 namespace faiss_aps {
 
@@ -22,7 +22,7 @@ class FilterNames {
   uint32_t name(const Filter& filter, size_t queries, const ListStore& store, uint64_t stamp);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   uint64_t stamp_ = 0;
   std::shared_ptr<const std::vector<faiss::idx_t>>
       ids_;  // a filter is known by which of these it passes

@@ -62,7 +62,7 @@ void ListShapes::publish(size_t list) {
   const double per_vector = 1 / std::max(sums.count, 1.0);
   const auto mean = [&](double sum) { return static_cast<float>(std::max(0.0, sum * per_vector)); };
   const float* centroid = centroids_[list];
-  outline = {.size = static_cast<float>(sums.count),
+  outline = {.size = static_cast<uint32_t>(sums.count),
              .radius2 = mean(sums.distance2),
              .centroid_norm = std::sqrt(scan::dot(centroid, centroid, centroids_.d())),
              .along = static_cast<float>(sums.along * per_vector),
@@ -88,7 +88,7 @@ void ListShapes::routing_keys(std::span<const float> distances, float* keys) con
 Cell ListShapes::cell(size_t list, float distance2, float length) const {
   const Outline& outline = outlines_[list];
   Cell cell{.list = static_cast<uint32_t>(list),
-            .size = outline.size,
+            .size = static_cast<float>(outline.size),
             .distance2 = std::max(distance2, 0.0F),
             .radius2 = outline.radius2,
             .centroid_norm = outline.centroid_norm};

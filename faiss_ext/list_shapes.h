@@ -34,7 +34,7 @@ class ListShapes {
 
   size_t vectors() const { return vectors_; }
   size_t occupied() const { return occupied_; }
-  size_t size(size_t list) const { return static_cast<size_t>(outlines_[list].size); }
+  size_t size(size_t list) const { return outlines_[list].size; }
 
   /// The mean square of what is left of a vector beside its centre.
   float mean_residual2() const {
@@ -68,7 +68,7 @@ class ListShapes {
   };
 
   struct Outline {
-    float size = 0;
+    uint32_t size = 0;
     float radius2 = 0;
     float centroid_norm = 0;
     float along = 0;

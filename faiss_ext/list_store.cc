@@ -9,7 +9,7 @@
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
 #include "faiss_ext/filter.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/swap_erase.h"
 
@@ -152,8 +152,8 @@ ListStore::Mark ListStore::mark(const ListView& view) const {
 template <class Edit>
 void ListStore::for_each_list(size_t n, size_t vectors, Edit edit) {
   constexpr size_t kWorthThreads = 1000;
-  const probe::ThreadLimit limit(tracked_ != nullptr && vectors >= kWorthThreads ? 0 : 1);
-  probe::parallel_for(n, edit);
+  const ThreadLimit limit(tracked_ != nullptr && vectors >= kWorthThreads ? 0 : 1);
+  parallel_for(n, edit);
 }
 
 void ListStore::describe(size_t list, size_t first) {
@@ -180,7 +180,7 @@ size_t ListStore::catch_up() {
     changed += std::max(view.size, before) - (same_start ? std::min(view.size, before) : 0);
   }
   try {
-    probe::parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
+    parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
       for (size_t i = first; i < end; ++i) describe(stale[i], 0);
     });
   } catch (...) {

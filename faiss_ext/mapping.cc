@@ -6,11 +6,13 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <system_error>
 #include <tuple>
 #include <utility>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/runtime/fork.h"
 
 namespace faiss_aps {
 namespace {
@@ -27,10 +29,12 @@ uint8_t* checked(void* address, size_t size) {
 Mapping Mapping::in_folder(const std::string& folder) {
   std::string path = folder + "/.faiss-aps-XXXXXX";
   Mapping made;
+  made.forks_ = fork_count();
   made.descriptor_ = mkostemp(path.data(), O_CLOEXEC);
   if (made.descriptor_ < 0)
     fail("cannot create a file in \"%s\": %s", folder, std::generic_category().message(errno));
   unlink(path.c_str());
+  made.folder_ = std::filesystem::absolute(folder);
   return made;
 }
 
@@ -58,7 +62,17 @@ void Mapping::swap(Mapping& other) noexcept {
   std::swap(size_, other.size_);
   std::swap(skip_, other.skip_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(folder_, other.folder_);
+  std::swap(forks_, other.forks_);
   std::swap(read_only_, other.read_only_);
+}
+
+void Mapping::unshare() {
+  if (descriptor_ < 0 || forks_ == fork_count()) return;
+  Mapping own = in_folder(folder_);
+  own.resize(size_);
+  std::copy_n(base_, size_, own.base_);
+  swap(own);
 }
 
 void Mapping::resize(size_t size) {

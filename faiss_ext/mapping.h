@@ -32,6 +32,8 @@ class Mapping {
   bool in_memory() const { return descriptor_ < 0 && !read_only_; }
   bool read_only() const { return read_only_; }
 
+  /// Moves to a file of its own if another process may have this one, as after a fork.
+  void unshare();
   /// Keeps the contents that fit; the address may change. Throws if the memory or disk is full.
   void resize(size_t size);
 
@@ -42,6 +44,8 @@ class Mapping {
   size_t size_ = 0;
   size_t skip_ = 0;  // from the start of a page
   int descriptor_ = -1;
+  std::string folder_;  // of the nameless file
+  uint32_t forks_ = 0;  // before it was made
   bool read_only_ = false;
 };
 

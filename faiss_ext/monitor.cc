@@ -13,7 +13,7 @@ constexpr size_t kRecentAudits = 500;
 
 AuditedRecall summarise(std::vector<float> recalls) {
   const size_t n = recalls.size();
-  if (n == 0) return {.high = 1};
+  if (n == 0) return {};
   std::ranges::sort(recalls);
   const float mean = boost::math::statistics::mean(recalls);
   // As if there had been one more query, far from the mean: a few perfect audits prove little.
@@ -40,13 +40,13 @@ void Monitor::Recent::add(double x, double most_weight, double times) {
 }
 
 size_t Monitor::last_k() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return last_k_;
 }
 
 void Monitor::record(const Account& account, size_t k, float target) {
   const auto& [stats, estimate_weight, work, audit_work] = account;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   last_k_ = k;
   ++queries_;
   if (stats.status == QueryStatus::invalid_query) {
@@ -71,13 +71,13 @@ void Monitor::record(const Account& account, size_t k, float target) {
 }
 
 void Monitor::report(Statistics& out) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   out.queries = queries_;
   out.audits = audits_;
   out.capped = capped_;
   out.invalid = invalid_;
-  out.requested_recall = target_.mean();
-  out.estimated_recall = estimate_.mean();
+  if (target_.weight > 0) out.requested_recall = target_.mean();
+  if (estimate_.weight > 0) out.estimated_recall = estimate_.mean();
   out.audited = summarise({audited_.begin(), audited_.end()});
   out.d_eff = dimension_.mean();
   out.lists_per_query = lists_.mean();

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <deque>
-#include <mutex>
 
+#include "faiss_ext/runtime/lock.h"
 #include "faiss_ext/searcher.h"
 
 namespace faiss_aps {
@@ -28,7 +28,7 @@ class Monitor {
     float mean() const { return weight > 0 ? static_cast<float>(sum / weight) : 0; }
   };
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   size_t queries_ = 0;
   size_t last_k_ = 0;
   size_t audits_ = 0;

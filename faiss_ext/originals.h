@@ -46,6 +46,8 @@ class Originals {
   void rename(const std::function<idx_t(idx_t)>& renamed);
   void clear();
 
+  /// Call it before any change.
+  void unshare() { records_.unshare(); }
   void move_to_folder(const std::string& folder);
   std::unique_ptr<Originals> clone() const;
   size_t bytes() const;

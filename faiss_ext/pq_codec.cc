@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/code_scan.h"
 #include "faiss_ext/scan/codeword_search.h"
 #include "faiss_ext/scan/distance.h"
@@ -130,7 +130,7 @@ class PqCodec final : public Codec {
   void encode_block(std::span<const faiss::idx_t> lists, const float* x,
                     uint8_t* codes) const override {
     constexpr size_t kPiece = 256;
-    probe::parallel_pieces(lists.size(), kPiece, [&](size_t first, size_t end) {
+    parallel_pieces(lists.size(), kPiece, [&](size_t first, size_t end) {
       std::vector<float> residual(pq_.d);
       std::vector<uint32_t> nearest(pq_.M);
       for (size_t row = first; row < end; ++row) {

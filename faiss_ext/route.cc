@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/distance.h"
 
 namespace faiss_aps {
@@ -60,7 +60,7 @@ void Route::ask_quantizer(const faiss::Index& quantizer, size_t count) {
   const Centroids& centroids = store_.centroids();
   std::vector<faiss::idx_t> lists(2 * count);  // Twice as many, as some will be empty.
   keys_.resize(std::max(keys_.size(), lists.size()));
-  const probe::ThreadLimit alone(1);
+  const ThreadLimit alone(1);
   quantizer.search(1, query_, static_cast<faiss::idx_t>(lists.size()), keys_.data(), lists.data());
   for (const faiss::idx_t list : lists) {
     if (list < 0 || store_.shapes().size(list) == 0 || !from_quantizer_.insert(list).second)

@@ -129,19 +129,19 @@ void Searcher::audit(Steering& steering, const float* query, const Request& requ
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
   std::unique_ptr<Searcher> searcher;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
     searcher = std::move(idle_.back());
     idle_.pop_back();
   }
   if (!searcher) searcher = std::make_unique<Searcher>(store_, originals_);
   work(*searcher);
   searcher->expect({});
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.push_back(std::move(searcher));
 }
 
 void SearcherPool::release() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.clear();
 }
 

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
@@ -13,6 +12,7 @@
 #include "faiss_ext/list_scanner.h"
 #include "faiss_ext/originals.h"
 #include "faiss_ext/probe/stop_rules.h"
+#include "faiss_ext/runtime/lock.h"
 #include "faiss_ext/steering.h"
 
 namespace faiss_aps {
@@ -100,7 +100,7 @@ class SearcherPool {
  private:
   const ListStore& store_;
   const Originals* originals_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Searcher>> idle_;
 };
 

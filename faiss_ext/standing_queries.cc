@@ -10,8 +10,8 @@
 #include "faiss_ext/codec.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/filter.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/probe/results.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/scan/narrow_floats.h"
 
@@ -232,7 +232,7 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
       limits[q] = by_direction_ ? 2 * horizon + lengths2_[q] : horizon;
     }
     std::vector<std::vector<Offer>> pieces((block + kPiece - 1) / kPiece);
-    probe::parallel_pieces(block, kPiece, [&](size_t from, size_t to) {
+    parallel_pieces(block, kPiece, [&](size_t from, size_t to) {
       pieces[from / kPiece] = offers(first + from, first + to, x, limits);
     });
     for (const std::vector<Offer>& piece : pieces) {

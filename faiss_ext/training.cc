@@ -112,6 +112,13 @@ void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickl
       ivf.quantizer->add(static_cast<faiss::idx_t>(ivf.nlist),
                          cluster_progressively(ivf, n, x, assigner).data());
   }
+  // Polysemous training takes minutes, and serves only FAISS's own Hamming filter.
+  bool unused = false;
+  auto* with_pq = dynamic_cast<faiss::IndexIVFPQ*>(&ivf);
+  bool& polysemous = quickly && with_pq != nullptr && with_pq->polysemous_ht == 0
+                         ? with_pq->do_polysemous_training
+                         : unused;
+  const absl::Cleanup put_back = [&, was = std::exchange(polysemous, false)] { polysemous = was; };
   ivf.IndexIVF::train(n, x);
 }
 

@@ -1,5 +1,6 @@
 #include "faiss_ext/validation.h"
 
+#include <faiss/IndexScalarQuantizer.h>
 #include <faiss/utils/utils.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/format_text.h"
+#include "faiss_ext/runtime/fork.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/sketch.h"
 
@@ -40,6 +42,28 @@ void check_vectors(faiss::idx_t n, const float* x, size_t d, const char* action)
   }
 }
 
+void check_before_training(const faiss::IndexIVF& ivf, faiss::idx_t n, const float* x) {
+  const auto* scalar = dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(&ivf);
+  if (scalar == nullptr || scalar->sq.qtype != faiss::ScalarQuantizer::QT_fp16) return;
+  constexpr float kMaxHalf = 65504;
+  const float most = ivf.by_residual ? kMaxHalf / 2 : kMaxHalf;  // The centroid may lie opposite.
+  const float* end = x + n * ivf.d;
+  if (const float* at = std::find_if(x, end, [&](float v) { return std::abs(v) > most; });
+      at != end) {
+    fail(
+        "cannot add row %d: it holds %g, and until they are trained, half floats take only %g. "
+        "Scale the vectors down, or use SQbf16. Nothing was changed",
+        (at - x) / ivf.d, *at, most);
+  }
+}
+
+faiss::idx_t shifted_id(faiss::idx_t id, faiss::idx_t shift) {
+  faiss::idx_t sum = 0;
+  if (__builtin_add_overflow(id, shift, &sum) || (sum == -1 && shift != 0))
+    fail("cannot merge: id %d plus %d is no valid id. Nothing was changed", id, shift);
+  return sum;
+}
+
 void check_goal(probe::Goal goal) {
   if (!(goal.target > 0 && goal.target <= 1)) {
     fail("recall target %g is outside the valid range (0, 1]: write 95%% as 0.95", goal.target);
@@ -68,7 +92,16 @@ void check_list_count(size_t nlist) {
   }
 }
 
+void check_code_bits(size_t bits) {
+  constexpr size_t kMaxBits = 16;  // Each query fills a table with a row for each codeword.
+  if (bits < 1 || bits > kMaxBits) {
+    fail("codes of %d bits a part are outside the valid range 1 to %d: use more parts of 8 bits",
+         bits, kMaxBits);
+  }
+}
+
 void check_faiss_version() {
+  watch_forks();
   const std::string built_for =
       format_text("%d.%d.%d", FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR, FAISS_VERSION_PATCH);
   if (const std::string loaded = faiss::get_version(); loaded != built_for) {

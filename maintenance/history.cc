@@ -9,7 +9,7 @@ namespace faiss_aps::maintenance {
 
 void History::saw(const float* query, std::span<const Cell> cells, const probe::Frontier& frontier,
                   absl::FunctionRef<probe::Footprint()> footprint) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (halves_[0].queries == kHalfWindow) halves_[1] = std::exchange(halves_[0], {});
   Half& half = halves_[0];
   ++half.queries;
@@ -34,13 +34,13 @@ void History::saw(const float* query, std::span<const Cell> cells, const probe::
 }
 
 size_t History::queries() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return queries_;
 }
 
 Snapshot History::snapshot(size_t lists) const {
   Snapshot out{.counts = std::vector<double>(lists)};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   out.sample = sample_;
   for (const Half& half : halves_) {
     for (size_t list = 0; list < std::min(lists, half.counts.size()); ++list)
@@ -54,7 +54,7 @@ Snapshot History::snapshot(size_t lists) const {
 
 void History::follow(size_t lists, std::span<const Bequest> bequests,
                      std::span<const uint32_t> dropped) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (Half& half : halves_) {
     half.counts.resize(lists + dropped.size());
     for (const auto& [from, to, share] : bequests)

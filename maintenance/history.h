@@ -5,9 +5,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
+#include "faiss_ext/runtime/lock.h"
 #include "faiss_ext/searcher.h"
 
 namespace faiss_aps::maintenance {
@@ -60,7 +60,7 @@ class History final : public SearchObserver {
 
   size_t d_;
   bool by_direction_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::array<Half, 2> halves_;  // the current one first
   size_t queries_ = 0;
   std::vector<PastQuery> sample_;

@@ -38,6 +38,10 @@ void IndexMaintained::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
 void IndexMaintained::upsert(idx_t n, const float* x, const idx_t* xids) {
   maintainer_->add(n, x, xids, Maintainer::IfPresent::replace);
 }
+void IndexMaintained::update_vectors(idx_t n, const idx_t* ids, const float* x) {
+  maintainer_->add(n, x, ids, Maintainer::IfPresent::required);
+}
+
 size_t IndexMaintained::remove_ids(const faiss::IDSelector& sel) {
   return maintainer_->remove(sel);
 }
@@ -64,15 +68,7 @@ void IndexMaintained::check_compatible_for_merge(const faiss::Index& other) cons
 
 void IndexMaintained::merge_from(faiss::Index& other, idx_t add_id) {
   check_compatible_for_merge(other);
-  std::vector<idx_t> ids;
-  std::vector<float> vectors;
-  dynamic_cast<IndexMaintained&>(other).maintainer_->read(
-      [&](Engine& engine) { Maintainer::export_vectors(engine, ids, vectors); });
-  std::vector<idx_t> shifted = ids;
-  for (idx_t& id : shifted) id += add_id;
-  maintainer_->add(static_cast<idx_t>(ids.size()), vectors.data(), shifted.data(),
-                   Maintainer::IfPresent::refuse);
-  other.remove_ids(faiss::IDSelectorArray(ids.size(), ids.data()));
+  maintainer_->merge_from(*dynamic_cast<IndexMaintained&>(other).maintainer_, add_id);
 }
 
 void IndexMaintained::search(idx_t n, const float* x, idx_t k, float* distances, idx_t* labels,

@@ -9,9 +9,10 @@
 #include <cmath>
 #include <tuple>
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -44,7 +45,7 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
       settings_(settings_of(ivf, attachment_)),
       engine_(settings_.engine()),
       history_(ivf.d, ivf.metric_type == faiss::METRIC_INNER_PRODUCT),
-      scheduler_(engine_, gate_, history_) {
+      scheduler_(engine_, lock_, history_) {
   if (const auto* graph = dynamic_cast<const faiss::IndexHNSW*>(ivf.quantizer)) {
     graph_ = {graph->hnsw.nb_neighbors(1), graph->hnsw.efSearch, graph->hnsw.efConstruction};
   }
@@ -72,29 +73,28 @@ void Maintainer::prepare() {
 }
 
 void Maintainer::read(absl::FunctionRef<void(Engine&)> work) {
-  const probe::ThreadLimit limit(settings_.max_threads);  // for the nursery's sake
-  const auto among_readers = gate_.read();
+  const ThreadLimit limit(settings_.max_threads);  // for the nursery's sake
+  const ReaderLock among_readers(lock_);
   work(active());
 }
 
 void Maintainer::steadily(absl::FunctionRef<void()> work) {
-  const auto only_writer = writers_.write();
+  const WriterLock only_writer(lock_);
   work();
 }
 
 void Maintainer::exclusively(absl::FunctionRef<void()> work) {
-  const auto only_writer = writers_.write();
-  const auto alone = gate_.write();
+  const WriterLock only_writer(lock_);
+  const ExclusiveLock alone(lock_);
   work();
 }
 
 // `change` returns the number of vectors that it wrote.
 void Maintainer::write(absl::FunctionRef<size_t()> change) {
-  const probe::ThreadLimit limit(settings_.max_threads);
-  const auto only_writer = writers_.write();
+  const ThreadLimit limit(settings_.max_threads);
   size_t written = 0;
   {
-    const auto alone = gate_.write();
+    const ExclusiveLock alone(lock_);
     const absl::Cleanup catch_up = [this] {
       active().prepare();
       outer_.ntotal = active().ivf().ntotal;
@@ -155,6 +155,7 @@ void Maintainer::leave_nursery() {
 
 void Maintainer::train(idx_t n, const float* x) {
   check_vectors(n, x, ivf_.d, "train on");
+  const WriterLock only_writer(lock_);
   write([&] {
     if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
       if (!ivf_.is_trained) train_now(n, x);
@@ -165,14 +166,21 @@ void Maintainer::train(idx_t n, const float* x) {
 }
 
 void Maintainer::add(idx_t n, const float* x, const idx_t* ids, IfPresent if_present) {
-  const bool replace = if_present == IfPresent::replace;
+  const WriterLock only_writer(lock_);
+  put(n, x, ids, if_present);
+}
+
+void Maintainer::put(idx_t n, const float* x, const idx_t* ids, IfPresent if_present) {
+  const bool replace = if_present == IfPresent::replace || if_present == IfPresent::required;
   check_vectors(n, x, ivf_.d, replace ? "upsert" : "add");
   if (replace && n > 0 && ids == nullptr) fail("upsert needs an id for each vector");
-  steadily([&] {
-    const probe::ThreadLimit limit(settings_.max_threads);
-    engine_.refresh();
-    if (!nursery_) scheduler_.make_room(n, x);
-  });
+  const ThreadLimit limit(settings_.max_threads);
+  engine_.refresh();
+  if (nursery_) {
+    check_before_training(ivf_, n, x);
+  } else {
+    scheduler_.make_room(n, x);
+  }
   write([&] {
     // The nursery does not know that an index with originals will take each id only once.
     const bool must_be_new =
@@ -184,7 +192,7 @@ void Maintainer::add(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
       leave_nursery();
     }
     if (replace) {
-      active().update(n, ids, x, false);
+      active().update(n, ids, x, if_present == IfPresent::required);
     } else {
       active().add(n, x, ids, nullptr);
     }
@@ -193,12 +201,29 @@ void Maintainer::add(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
 }
 
 size_t Maintainer::remove(const faiss::IDSelector& selector) {
+  const WriterLock only_writer(lock_);
   size_t removed = 0;
   write([&] { return removed = active().remove(selector); });
   return removed;
 }
 
+void Maintainer::merge_from(Maintainer& other, idx_t add_id) {
+  // In a fixed order, or two opposite merges would wait for each other.
+  const WriterLock first(std::min(this, &other, std::less())->lock_);
+  const WriterLock second(std::max(this, &other, std::less())->lock_);
+  outer_.check_compatible_for_merge(other.outer_);
+  std::vector<idx_t> ids;
+  std::vector<float> vectors;
+  export_vectors(other.active(), ids, vectors);
+  std::vector<idx_t> shifted = ids;
+  for (idx_t& id : shifted) id = shifted_id(id, add_id);
+  put(std::ssize(ids), vectors.data(), shifted.data(), IfPresent::refuse);
+  const CancelScope too_late(nullptr);
+  other.write([&] { return other.active().remove(faiss::IDSelectorAll()); });
+}
+
 void Maintainer::reset() {
+  const WriterLock only_writer(lock_);
   write([&] {
     active().reset();
     scheduler_.forget();

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "faiss_aps/index_ivf_flat_aps.h"
-#include "maintenance/background.h"
+#include "faiss_ext/runtime/background.h"
 #include "maintenance/families.h"
 #include "maintenance/scheduler.h"
 
@@ -36,8 +36,8 @@ struct MaintainerState {
 
 class Maintainer {
  public:
-  /// What to do with an id that is in the index already.
-  enum class IfPresent : uint8_t { add_again, replace, refuse };
+  /// What to do with an id that is in the index already. `required` replaces, and refuses others.
+  enum class IfPresent : uint8_t { add_again, replace, required, refuse };
 
   Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer);
   ~Maintainer();
@@ -64,6 +64,7 @@ class Maintainer {
   void train(idx_t n, const float* x);
   void add(idx_t n, const float* x, const idx_t* ids, IfPresent if_present);
   size_t remove(const faiss::IDSelector& selector);
+  void merge_from(Maintainer& other, idx_t add_id);
   void reset();
   MaintenanceReport maintain(const MaintainOptions& options);
   void set_background(bool on);
@@ -85,6 +86,7 @@ class Maintainer {
   void train_now(idx_t n, const float* x);
   void open_nursery();
   void leave_nursery();
+  void put(idx_t n, const float* x, const idx_t* ids, IfPresent if_present);
   void write(absl::FunctionRef<size_t()> change);
 
   // passes.cc
@@ -106,15 +108,14 @@ class Maintainer {
   std::optional<GraphOptions> graph_;
   bool automatic_nlist_ = false;
 
-  maintenance::Gate writers_;  // lets them in by turns; taken before gate_
-  maintenance::Gate gate_;
+  RwLock lock_;
   maintenance::History history_;
   maintenance::Scheduler scheduler_;
   MaintenanceReport totals_;
   size_t credit_ = 0;  // vectors that maintenance may handle
   size_t unseen_ = 0;  // credit earned since the last look for work
 
-  std::unique_ptr<maintenance::Background> background_;
+  std::unique_ptr<Background> background_;
 };
 
 }  // namespace faiss_aps

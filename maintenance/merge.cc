@@ -31,7 +31,13 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
   if (now.store().centroids().size() < 2) return false;
   if (load.size == 0) {
     out.action.delta = -now.latency.per_list;
-    // An anchor that no other list has is part of the training: later vectors may need it.
+    // An anchor that no other list has is part of the training, and later vectors may need it. It
+    // goes only if the data has left it, and has left many.
+    const ListShapes& shapes = now.store().shapes();
+    constexpr size_t kListsPerEmpty = 5;
+    if (shapes.turnover(list) > 0 &&
+        kListsPerEmpty * (now.access.size() - shapes.occupied()) > now.access.size())
+      return true;
     const auto lists = std::views::iota(size_t{0}, now.access.size());
     return std::ranges::any_of(lists, [&](size_t other) {
       return now.load(other).size > 0 && now.engine.share_codes(list, other);

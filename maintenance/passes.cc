@@ -8,7 +8,7 @@
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/format_text.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "maintenance/maintainer.h"
 
 namespace faiss_aps {
@@ -63,7 +63,7 @@ void Maintainer::restore_graph() {
   graph->hnsw.efSearch = graph_->ef_search;
   graph->hnsw.efConstruction = graph_->ef_construction;
   graph->add(static_cast<idx_t>(ivf_.nlist), engine_.store().centroids().anchor(0));
-  const auto alone = gate_.write();
+  const ExclusiveLock alone(lock_);
   engine_.swap_quantizer(std::move(graph));
 }
 
@@ -127,7 +127,7 @@ bool Maintainer::slice(bool in_background) {
 void Maintainer::after_write(size_t written) noexcept try {
   if (nursery_) {
     if (static_cast<size_t>(nursery_->ntotal) < least_to_train()) return;
-    const auto alone = gate_.write();
+    const ExclusiveLock alone(lock_);
     leave_nursery();
   }
   const size_t earned = scheduler_.state.options.on_writes ? kCreditPerWrite * written : 0;
@@ -154,11 +154,11 @@ void Maintainer::note_failure(const std::exception& error) noexcept try {
 MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   if (options.seconds && !(*options.seconds >= 0))
     fail("the time budget is %g seconds, and must be 0 or more", *options.seconds);
-  const probe::ThreadLimit limit(settings_.max_threads);
+  const ThreadLimit limit(settings_.max_threads);
   const auto start = Clock::now();
   const auto in_time = [&] { return !options.seconds || seconds_since(start) < *options.seconds; };
   MaintenanceReport report;
-  auto only_writer = writers_.write();
+  std::optional<WriterLock> only_writer(lock_);
   report.lists_before = report.lists_after = active().ivf().nlist;
   if (nursery_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
     if (!nursery_) scheduler_.calibrate();
@@ -180,8 +180,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
       scheduler_.calibrate();
       report.finished = false;  // A new calibration can change what the lists cost.
     }
-    only_writer.unlock();  // Writers get their turn between rounds.
-    only_writer = writers_.write();
+    only_writer.emplace(lock_);  // Writers get their turn between rounds.
   }
   if (!options.dry_run) {
     if (report.finished && lacks_graph()) restore_graph();
@@ -193,8 +192,8 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
 }
 
 bool Maintainer::background_step() noexcept {
-  const probe::ThreadLimit alone(1);  // The other cores are for searches.
-  const auto only_writer = writers_.write();
+  const ThreadLimit alone(1);  // The other cores are for searches.
+  const WriterLock only_writer(lock_);
   try {
     return !nursery_ && slice(true);
   } catch (const std::exception& error) {
@@ -204,9 +203,7 @@ bool Maintainer::background_step() noexcept {
 }
 
 void Maintainer::set_background(bool on) {
-  auto swapped =
-      on ? std::make_unique<maintenance::Background>([this] { return background_step(); })
-         : nullptr;
+  auto swapped = on ? std::make_unique<Background>([this] { return background_step(); }) : nullptr;
   // The old thread may be waiting for the lock, so it is joined after the lock is let go.
   steadily([&] { background_.swap(swapped); });
 }

@@ -2,8 +2,8 @@
 #include <map>
 #include <optional>
 
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/selection.h"
 #include "maintenance/centre_set.h"
 #include "maintenance/plan.h"
@@ -67,7 +67,7 @@ class Reassignment {
     }
     const auto rivals = find_rivals();
     std::vector<Moves> moves(committed_.size() + rivals.size());
-    probe::parallel_for(moves.size(), [&](size_t i) {
+    parallel_for(moves.size(), [&](size_t i) {
       if (i >= committed_.size()) {
         const auto& [list, its_rivals] = rivals[i - committed_.size()];
         moves[i] = contest(list, its_rivals);

@@ -8,7 +8,7 @@
 #include <limits>
 #include <tuple>
 
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/swap_erase.h"
 #include "maintenance/profile.h"
 
@@ -90,7 +90,7 @@ void count(const MaintenanceAction& action, MaintenanceReport& report) {
 void Scheduler::calibrate() {
   if (!engine_.calibration_is_due()) return;
   std::unique_ptr<Steering> steering = engine_.make_steering();
-  const auto alone = gate_.write();
+  const ExclusiveLock alone(lock_);
   engine_.install(std::move(steering));
 }
 
@@ -249,7 +249,7 @@ void Scheduler::apply(const Reshape& change, std::vector<Note> notes,
                       std::span<const History::Bequest> bequests) {
   notes_.clear();  // They would be wrong after a failure.
   {
-    const auto alone = gate_.write();
+    const ExclusiveLock alone(lock_);
     const absl::Cleanup catch_up = [this] { engine_.prepare(); };
     engine_.reshape(change);
     history_.follow(notes.size(), bequests, change.dropped);
@@ -297,7 +297,7 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   report.queries_seen = static_cast<size_t>(seen.queries);
 
   std::vector<Proposal> proposals = choose(now, budget);
-  probe::parallel_for(proposals.size(), [&](size_t i) { verify(now, proposals[i]); });
+  parallel_for(proposals.size(), [&](size_t i) { verify(now, proposals[i]); });
   size_t work = 0;
   for (const Proposal& proposal : proposals)
     work += kPerAction + (proposal.action.committed ? proposal.action.size : 0);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "maintenance/gate.h"
+#include "faiss_ext/runtime/lock.h"
 #include "maintenance/history.h"
 #include "maintenance/plan.h"
 
@@ -32,8 +32,8 @@ enum class Effort : uint8_t {
 /// The caller must be the index's only writer. Searches may go on.
 class Scheduler {
  public:
-  Scheduler(Engine& engine, Gate& gate, History& history)
-      : engine_(engine), gate_(gate), history_(history) {}
+  Scheduler(Engine& engine, RwLock& lock, History& history)
+      : engine_(engine), lock_(lock), history_(history) {}
 
   SchedulerState state;
 
@@ -82,7 +82,7 @@ class Scheduler {
              std::span<const History::Bequest> bequests);
 
   Engine& engine_;
-  Gate& gate_;
+  RwLock& lock_;
   History& history_;
   std::vector<Note> notes_;
   Snapshot rehearsed_;  // searches of stored vectors, which stand in for missing queries

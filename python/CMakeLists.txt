@@ -46,7 +46,9 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_compile_features(_core PRIVATE cxx_std_20)
 target_compile_definitions(_core PRIVATE FAISS_APS_VERSION="${PROJECT_VERSION}")
+find_path(Boost_HEADERS boost/intrusive/list.hpp REQUIRED)
 target_include_directories(_core PRIVATE ${root})
+target_include_directories(_core SYSTEM PRIVATE ${Boost_HEADERS})
 target_link_libraries(_core PRIVATE
   faiss_aps faiss OpenMP::OpenMP_CXX absl::cleanup absl::function_ref absl::str_format)
 

@@ -14,7 +14,7 @@ target_link_libraries(faiss_aps_tests PRIVATE faiss_aps_test_support GTest::gtes
 gtest_discover_tests(faiss_aps_tests DISCOVERY_MODE PRE_TEST
   PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1 TIMEOUT 600)
 add_test(NAME many_threads COMMAND faiss_aps_tests
-  --gtest_filter=Mutation.Random*:Storage.*:Fork.*:*Thread*:*Exception*:*Families*APS*:*MidAction*)
+  --gtest_filter=Mutation.Random*:Storage.*:Fork.*:Concurrency.ASelector*:*Thread*:*Exception*:*Families*APS*:*MidAction*)
 set_tests_properties(many_threads PROPERTIES
   ENVIRONMENT "OMP_NUM_THREADS=4;OMP_WAIT_POLICY=passive" TIMEOUT 600)
 

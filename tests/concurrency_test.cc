@@ -1,8 +1,5 @@
-// A maintained index among threads, and across a fork. `make sanitize` runs these under
-// ThreadSanitizer.
+// A maintained index among threads. `make sanitize` runs these under ThreadSanitizer.
 #include <omp.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <thread>
@@ -82,27 +79,89 @@ TEST(ParallelQuery, GivesTheAnswersOfOneThread) {
   }
 }
 
-TEST(Fork, AChildCanSearchWriteAndSave) {
-  const Data data = mixture(20'000, 32, 200);
-  for (const bool background : {false, true}) {
-    IndexPtr index = make_maintained(32, "Maintain,IVF4,APS", {.on_writes = false});
-    index->add(data.base.n(), data.base[0]);
-    search(*index, data.queries, 10);
-    maintained(index).set_background(background);
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(60);
-      adaptive(index).max_threads = 1;
-      index->add(1, data.queries[0]);
-      const bool right =
-          search(*index, data.queries, 1).labels[0][0] == 20'000 && !saved(*index).empty();
-      index = nullptr;
-      _exit(right ? 0 : 1);
-    }
-    int status = 0;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0) << background;
+// Reads the index that is calling it, once a writer has had time to start waiting.
+struct ReadingSelector : faiss::IDSelector {
+  const faiss::Index& index;
+  mutable std::atomic<bool> called = false;
+
+  explicit ReadingSelector(const faiss::Index& read) : index(read) {}
+  bool is_member(idx_t id) const override {
+    if (!called.exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    std::vector<float> vector(index.d);
+    index.reconstruct(id, vector.data());
+    return vector[0] > 0;
   }
+};
+
+TEST(Concurrency, ASelectorCanReadTheIndexWhileAWriterWaits) {
+  const Data data = mixture(3000, 16, 64);
+  const IndexPtr index = build(data, "Maintain,IVF,APS");
+  for (const bool with_target : {true, false}) {
+    ReadingSelector selector(*index);
+    const std::jthread writer([&] {
+      while (!selector.called) std::this_thread::yield();
+      index->add(1, data.base[0]);
+    });
+    SearchParametersAPS params = at(0.9F, &selector);
+    params.adaptive = with_target;
+    for (const idx_t id : search(*index, data.queries, 1, params).labels.values)
+      EXPECT_TRUE(id < 0 || selector.is_member(id));
+  }
+  EXPECT_GT(index->remove_ids(ReadingSelector(*index)), 0);
+}
+
+TEST(Concurrency, ASelectorThatWritesIsRefused) {
+  struct Writing : faiss::IDSelector {
+    faiss::Index* index = nullptr;
+    bool is_member(idx_t /*id*/) const override {
+      index->reset();
+      return true;
+    }
+  } selector;
+  const Data data = mixture(3000, 16, 64);
+  const IndexPtr index = build(data, "Maintain,IVF,APS");
+  selector.index = index.get();
+  EXPECT_THAT(error_of([&] { search(*index, data.queries, 1, at(0.9F, &selector)); }),
+              testing::HasSubstr("callback"));
+  EXPECT_THAT(error_of([&] { index->remove_ids(selector); }), testing::HasSubstr("callback"));
+  EXPECT_EQ(index->ntotal, 3000);
+}
+
+TEST(Concurrency, AMergeLosesNoWriteToItsSource) {
+  const Data data = mixture(2000, 16, 1);
+  const IndexPtr source = build(data, "Maintain,IVF,APS");
+  const IndexPtr merged = make_maintained(16, "Maintain,IVF,APS");
+  const idx_t id = 7;
+  std::vector<float> last(16);
+  {
+    const std::jthread writer([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));  // The merge is calibrating.
+      maintained(source).upsert(1, last.data(), &id);
+    });
+    merged->merge_from(*source);
+  }
+  std::vector<float> found(16);
+  (source->ntotal > 0 ? source : merged)->reconstruct(id, found.data());
+  EXPECT_EQ(found, last);
+  EXPECT_EQ(merged->ntotal, 2000);
+}
+
+TEST(Concurrency, AnUpdateNeverUndoesARemoval) {
+  const Data data = mixture(400, 16, 1);
+  const IndexPtr index = build(data, "Maintain,IVF,APS");
+  {
+    const std::jthread remover([&] {
+      for (idx_t id = 0; id < 400; ++id) index->remove_ids(faiss::IDSelectorRange(id, id + 1));
+    });
+    for (idx_t id = 0; id < 400; ++id) {
+      try {
+        for (;;) maintained(index).update_vectors(1, &id, data.base[0]);
+      } catch (const faiss::FaissException& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr("not in the index"));
+      }
+    }
+  }
+  EXPECT_EQ(index->ntotal, 0);
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "faiss_ext/probe/ladder.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/probe/regression.h"
+#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps::probe {
 namespace {

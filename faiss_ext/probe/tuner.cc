@@ -108,7 +108,7 @@ void Tuner::reset(Calibration calibration, const State& state) {
 }
 
 Tuner::State Tuner::state() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   State state;
   for (const auto& [key, stream] : streams_) {
     if (stream.queries > 0 || stream.audit_work > 0) state.emplace(key, stream);
@@ -117,7 +117,7 @@ Tuner::State Tuner::state() const {
 }
 
 size_t Tuner::bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   size_t sum = calibration_.bytes();
   for (const auto& [key, stream] : streams_) {
     sum += sizeof(stream) + sizeof(Need) * stream.outcomes.needs.capacity();
@@ -126,7 +126,7 @@ size_t Tuner::bytes() const {
 }
 
 bool Tuner::has_seen_queries() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::any_of(
       streams_, [](const auto& entry) { return entry.second.queries >= kChangingWindow; });
 }
@@ -201,7 +201,7 @@ Plan Tuner::plan_for(Stream& stream, Kind kind, Goal goal) {
 }
 
 Plan Tuner::plan(Kind kind, Goal goal) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return plan_for(stream_for(kind), kind, goal);
 }
 
@@ -247,7 +247,7 @@ void Tuner::follow_changes(Stream& stream, Age age) const {
 }
 
 bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, double work) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Stream& stream = stream_for(kind);
   follow_changes(stream, age);
   if (stream.drift.add(signature, stream.spread)) begin_again(stream, kind);
@@ -283,7 +283,7 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, d
 
 void Tuner::learn(Kind kind, Goal goal, const Audit& audit) {
   constexpr double kNewWeight = 0.1;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Stream& stream = stream_for(kind);
   stream.audit_work += (stream.audit_work == 0 ? 1 : kNewWeight) * (audit.work - stream.audit_work);
   stream.pending.push_back(audit);

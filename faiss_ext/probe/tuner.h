@@ -10,11 +10,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <tuple>
 
 #include "faiss_ext/probe/calibration.h"
 #include "faiss_ext/probe/drift.h"
+#include "faiss_ext/runtime/lock.h"
 
 namespace faiss_aps::probe {
 
@@ -132,7 +132,7 @@ class Tuner {
   void follow_changes(Stream& stream, Age age) const;
   void digest(Stream& stream, Kind kind, Goal goal);
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Calibration calibration_;
   std::map<StreamKey, Stream> streams_;
   size_t epoch_ = 0;

@@ -61,6 +61,10 @@ class Adaptive {
   /// If true, a single query may use those threads too, in the steps that are heavy enough.
   bool parallel_query = false;
 
+  /// Sets a floor on the lists read; 1 lifts it. Writing the field `nprobe` does the same, unless
+  /// that holds the value already.
+  void set_nprobe(size_t nprobe);
+
   /// Calibrates on sample queries, which are not kept. A thousand are enough.
   void calibrate(idx_t n, const float* queries);
 

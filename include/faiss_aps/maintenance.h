@@ -112,6 +112,8 @@ struct IndexMaintained : faiss::Index {
 
   /// Adds each id, or replaces its vector. Where an id comes twice, its last row counts.
   void upsert(idx_t n, const float* x, const idx_t* xids);
+  /// Replaces the vectors of ids that are present. If one is not, it throws and changes nothing.
+  void update_vectors(idx_t n, const idx_t* ids, const float* x);
   size_t remove_ids(const faiss::IDSelector& sel) override;
   void reset() override;
 
@@ -159,8 +161,7 @@ struct IndexMaintained : faiss::Index {
 };
 
 /// Waits until no background maintenance is at work in this process, and lets none begin until the
-/// same thread resumes it. Pauses nest. fork() makes one itself, so a host needs this only if it
-/// forks with a lock held that the work may be waiting for, as Python does with its GIL.
+/// same thread resumes it. Pauses nest. fork() makes one itself.
 void pause_background();
 void resume_background();
 

@@ -3,10 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 
 namespace faiss_aps {
+
+/// A recall that has not been measured.
+inline constexpr float kUnknown = std::numeric_limits<float>::quiet_NaN();
 
 enum class QueryStatus : uint8_t {
   ok,
@@ -28,11 +32,11 @@ struct QueryStats {
 /// The measured recall of the last few hundred audited queries.
 struct AuditedRecall {
   size_t queries = 0;
-  float mean = 0;
+  float mean = kUnknown;
   float low = 0;  ///< of the mean's 95% interval
-  float high = 0;
-  float p10 = 0;  ///< a tenth of the queries got less
-  float p50 = 0;
+  float high = 1;
+  float p10 = kUnknown;  ///< a tenth of the queries got less
+  float p50 = kUnknown;
 };
 
 struct ListHealth {
@@ -77,8 +81,9 @@ struct Statistics {
   size_t audits = 0;
   size_t capped = 0;
   size_t invalid = 0;
-  float requested_recall = 0;  ///< the mean target of those queries, which parameters may override
-  float estimated_recall = 0;
+  float requested_recall =
+      kUnknown;  ///< the mean target of those queries, which parameters may override
+  float estimated_recall = kUnknown;
   AuditedRecall audited;
   float d_eff = 0;
   float lists_per_query = 0;

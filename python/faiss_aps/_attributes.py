@@ -14,12 +14,12 @@ from ._arrays import MAX_INT, as_integer
 
 T = TypeVar("T")
 
-# Background maintenance can be waiting for the GIL: in the `faiss` module's interrupt callback, or
-# behind a call that looks for signals. So it is brought to rest while the GIL can still be let go.
+# A fork waits for writes and maintenance, which can be waiting for the GIL: to look for signals, or
+# in the `faiss` module's interrupt callback. So they are paused while the GIL can still be let go.
 os.register_at_fork(
-    before=_core.pause_background,
-    after_in_parent=_core.resume_background,
-    after_in_child=_core.resume_background,
+    before=_core.pause_writes,
+    after_in_parent=_core.resume_writes,
+    after_in_child=_core.resume_writes,
 )
 atexit.register(_core.pause_background)
 

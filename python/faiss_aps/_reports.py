@@ -22,11 +22,11 @@ class AuditedRecall:
     """The measured recall of the last few hundred audited queries, with its 95% interval."""
 
     queries: int
-    mean: float
+    mean: float | None
     low: float
     high: float
-    p10: float
-    p50: float
+    p10: float | None
+    p50: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +77,8 @@ class Statistics:
     audits: int
     capped: int
     invalid: int
-    requested_recall: float
-    estimated_recall: float
+    requested_recall: float | None
+    estimated_recall: float | None
     audited: AuditedRecall
     d_eff: float
     lists_per_query: float

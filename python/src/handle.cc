@@ -5,46 +5,13 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
 #include "python/src/layers.h"
 
 namespace faiss_aps::python {
-namespace {
-
-template <class Lock>
-Lock wait_for(typename Lock::mutex_type& mutex, Unlocked& unlocked) {
-  Lock lock(mutex, std::try_to_lock);
-  while (!lock && !lock.try_lock_for(kSignalInterval)) {
-    if (unlocked.interrupted()) throw std::runtime_error("interrupted");
-  }
-  return lock;
-}
-
-}  // namespace
-
-struct Handle::Turn {
-  enum class Kind : uint8_t { read, write, alone };
-
-  std::unique_lock<std::timed_mutex> only_writer;
-  std::shared_lock<std::shared_timed_mutex> among_readers;
-  std::unique_lock<std::shared_timed_mutex> alone;
-
-  Turn(Handle& handle, Kind kind, Unlocked& unlocked) {
-    if (kind != Kind::read)
-      only_writer = wait_for<decltype(only_writer)>(handle.writers_, unlocked);
-    const bool shares =
-        kind == Kind::read ||
-        (kind == Kind::write && dynamic_cast<IndexMaintained*>(handle.root_.get()) != nullptr);
-    const auto next = wait_for<std::unique_lock<std::timed_mutex>>(handle.turnstile_, unlocked);
-    if (shares) {
-      among_readers = wait_for<decltype(among_readers)>(handle.room_, unlocked);
-    } else {
-      alone = wait_for<decltype(alone)>(handle.room_, unlocked);
-    }
-  }
-};
 
 Handle::Handle(Root root) : d(root->d), metric(root->metric_type), root_(std::move(root)) {
   note_size();
@@ -61,23 +28,26 @@ void Handle::note_size() {
 }
 
 void Handle::read(absl::FunctionRef<void(faiss::Index&)> work) {
-  Unlocked::run([&](Unlocked& unlocked) {
-    const Turn turn(*this, Turn::Kind::read, unlocked);
+  Unlocked::run([&](Unlocked&) {
+    const ReaderLock among_readers(lock_);
     work(*root_);
   });
 }
 
 void Handle::write(absl::FunctionRef<void(faiss::Index&)> work) {
-  Unlocked::run([&](Unlocked& unlocked) {
-    const Turn turn(*this, Turn::Kind::write, unlocked);
+  Unlocked::run([&](Unlocked&) {
+    const WriterLock only_writer(lock_);
+    std::optional<ExclusiveLock> alone;
+    if (dynamic_cast<IndexMaintained*>(root_.get()) == nullptr) alone.emplace(lock_);
     const absl::Cleanup note = [this] { note_size(); };
     work(*root_);
   });
 }
 
 void Handle::edit(absl::FunctionRef<void(Root&)> work) {
-  Unlocked::run([&](Unlocked& unlocked) {
-    const Turn turn(*this, Turn::Kind::alone, unlocked);
+  Unlocked::run([&](Unlocked&) {
+    const WriterLock only_writer(lock_);
+    const ExclusiveLock alone(lock_);
     if (background_) maintained_in(*root_).set_background(false);
     const absl::Cleanup resume = [this] {
       note_size();
@@ -89,10 +59,12 @@ void Handle::edit(absl::FunctionRef<void(Root&)> work) {
 
 void Handle::merge_from(Handle& other, faiss::idx_t add_id) {
   if (&other == this) throw std::invalid_argument("cannot merge an index into itself");
-  Unlocked::run([&](Unlocked& unlocked) {
+  Unlocked::run([&](Unlocked&) {
     // In a fixed order, or two opposite merges would wait for each other.
-    const Turn first(*std::min(this, &other, std::less()), Turn::Kind::alone, unlocked);
-    const Turn second(*std::max(this, &other, std::less()), Turn::Kind::alone, unlocked);
+    const WriterLock first(std::min(this, &other, std::less())->lock_);
+    const WriterLock second(std::max(this, &other, std::less())->lock_);
+    const ExclusiveLock alone(lock_);
+    const ExclusiveLock other_alone(other.lock_);
     const absl::Cleanup note = [&] {
       note_size();
       other.note_size();

@@ -6,9 +6,8 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
 
+#include "faiss_ext/runtime/lock.h"
 #include "python/src/unlocked.h"
 
 namespace faiss_aps::python {
@@ -46,17 +45,13 @@ class Handle {
   void set_background(bool on);
 
  private:
-  struct Turn;
-
   void note_size();
 
   Root root_;
   std::atomic<faiss::idx_t> ntotal_;
   std::atomic<bool> is_trained_;
   std::atomic<bool> background_ = false;
-  std::timed_mutex writers_;
-  std::timed_mutex turnstile_;  // lets a waiting writer hold back new readers
-  std::shared_timed_mutex room_;
+  RwLock lock_;
 };
 
 }  // namespace faiss_aps::python

@@ -3,6 +3,7 @@
 #include <faiss_aps/maintenance.h>
 #include <omp.h>
 
+#include "faiss_ext/runtime/fork.h"
 #include "python/src/arrays.h"
 #include "python/src/bindings.h"
 
@@ -28,7 +29,8 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = FAISS_APS_VERSION;
 
   module.def("pause_background", [] { Unlocked::briefly(faiss_aps::pause_background); });
-  module.def("resume_background", faiss_aps::resume_background);
+  module.def("pause_writes", [] { Unlocked::briefly(faiss_aps::pause_writes); });
+  module.def("resume_writes", faiss_aps::resume_writes);
   module.def("omp_get_max_threads", [] { return omp_get_max_threads(); });
   module.def("omp_set_num_threads", [](int threads) {
     if (threads < 1) refuse("the number of threads is %d, and must be at least 1", threads);

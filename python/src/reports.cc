@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include <array>
+#include <cmath>
 
 namespace faiss_aps::python {
 namespace {
@@ -15,6 +16,8 @@ template <class... Fields>
 nb::object make(const char* type, const Fields&... fields) {
   return nb::module_::import_("faiss_aps._reports").attr(type)(fields...);
 }
+
+nb::object known(float recall) { return std::isnan(recall) ? nb::none() : nb::cast(recall); }
 
 nb::object to_python(const MaintenanceAction& a) {
   constexpr std::array kKinds{"split", "merge", "refine", "compact"};
@@ -41,15 +44,16 @@ nb::object to_python(const Statistics& stats) {
   const AuditedRecall& a = stats.audited;
   const ListHealth& h = stats.list_health;
   const MemoryUse& b = stats.bytes;
-  return make("Statistics", stats.recall_target, stats.reference, stats.queries, stats.audits,
-              stats.capped, stats.invalid, stats.requested_recall, stats.estimated_recall,
-              make("AuditedRecall", a.queries, a.mean, a.low, a.high, a.p10, a.p50), stats.d_eff,
-              stats.lists_per_query, stats.vectors_per_query, stats.reranked_per_query,
-              stats.audit_work_share, to_python(stats.ceiling),
-              make("ListHealth", h.lists, h.empty, h.mean, h.p50, h.p99, h.max),
-              make("MemoryUse", b.lists, b.quantizers, b.direct_map, b.sketch, b.routing,
-                   b.calibration, b.originals, b.total()),
-              stats.simd);
+  return make(
+      "Statistics", stats.recall_target, stats.reference, stats.queries, stats.audits, stats.capped,
+      stats.invalid, known(stats.requested_recall), known(stats.estimated_recall),
+      make("AuditedRecall", a.queries, known(a.mean), a.low, a.high, known(a.p10), known(a.p50)),
+      stats.d_eff, stats.lists_per_query, stats.vectors_per_query, stats.reranked_per_query,
+      stats.audit_work_share, to_python(stats.ceiling),
+      make("ListHealth", h.lists, h.empty, h.mean, h.p50, h.p99, h.max),
+      make("MemoryUse", b.lists, b.quantizers, b.direct_map, b.sketch, b.routing, b.calibration,
+           b.originals, b.total()),
+      stats.simd);
 }
 
 nb::object to_python(const MaintenanceReport& report) {

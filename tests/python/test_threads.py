@@ -184,10 +184,47 @@ def test_a_forked_child_can_search():
         index.add(x)
         index.search(x, 1)
         if os.fork() == 0:
-            index.max_threads = 1
             found = index.search(x, 1, recall_target=1)[1]
             print((found.ravel() == range(2000)).all(), flush=True)
             os._exit(0)
         os.wait()
     """)
     assert printed == "True\n"
+
+
+def test_workers_of_a_preloading_server_search_load_and_write(tmp_path):
+    printed = run_python(f"""
+        import multiprocessing, threading, warnings, numpy, faiss_aps
+        warnings.simplefilter("ignore", DeprecationWarning)
+        faiss_aps.omp_set_num_threads(2)
+        x = numpy.random.default_rng(0).random((2000, 8))
+        path = {str(tmp_path / "index")!r}
+        def work():
+            index.recall_target = 1
+            index.add(x[:5] + 9)
+            for each in index, faiss_aps.read_index(path):
+                assert (each.search(x, 1, recall_target=1)[1].ravel() == range(2000)).all()
+        def keep(call):
+            while busy:
+                call()
+        for description in "IVF16,APS", "Maintain,IVF,APS":
+            index = faiss_aps.index_factory(8, description)
+            index.train(x)
+            index.add(x)
+            faiss_aps.write_index(index, path)
+            index = faiss_aps.read_index(path)
+            busy = True
+            calls = [lambda: index.search(x, 5), lambda: index.add(x[:1] + 5)]
+            threads = [threading.Thread(target=keep, args=[call]) for call in calls]
+            for thread in threads:
+                thread.start()
+            for _ in range(5):
+                worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+                worker.start()
+                worker.join(30)
+                print(worker.exitcode, end="", flush=True)
+            busy = False
+            for thread in threads:
+                thread.join()
+    """)
+    assert printed == "0" * 10

@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <exception>
 
-namespace faiss_aps::probe {
+#include "faiss_ext/runtime/lock.h"
+
+namespace faiss_aps {
 
 /// Calls work(first, end) on pieces of [0, n), each at most `piece` long. One piece starts no
 /// thread.
@@ -21,9 +23,11 @@ void parallel_pieces(size_t n, size_t piece, Work work) {
   }
   std::exception_ptr failure;
   std::atomic<bool> failed = false;
+  const Hold* const holds = Hold::current();
 #pragma omp parallel for schedule(dynamic)
   for (size_t i = 0; i < pieces; ++i) {
     try {
+      const Hold borrowed(holds);
       if (!failed) work(i * piece, std::min(n, (i + 1) * piece));
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
@@ -57,4 +61,4 @@ class ThreadLimit {
   bool lowered_;
 };
 
-}  // namespace faiss_aps::probe
+}  // namespace faiss_aps

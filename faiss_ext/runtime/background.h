@@ -1,11 +1,12 @@
-// A thread that works when woken. It is never at work across a fork, and a child does not have it.
+// The background worker: a thread that works when woken, and rests across a fork.
 #pragma once
 
 #include <functional>
 #include <memory>
 
-namespace faiss_aps::maintenance {
+namespace faiss_aps {
 
+/// Runs a step again and again while it has work. A forked child does not have the thread.
 class Background {
  public:
   /// `step` returns whether there is more to do. It must not throw.
@@ -18,9 +19,12 @@ class Background {
   bool running() const;
   void wake();
 
+  /// For a forked child, which has only the thread that forked.
+  static void forget_other_threads();
+
  private:
   struct Worker;
   std::unique_ptr<Worker> worker_;
 };
 
-}  // namespace faiss_aps::maintenance
+}  // namespace faiss_aps

@@ -1,7 +1,4 @@
-#include "maintenance/background.h"
-
-#include <pthread.h>
-#include <unistd.h>
+#include "faiss_ext/runtime/background.h"
 
 #include <atomic>
 #include <chrono>
@@ -12,6 +9,7 @@
 #include <utility>
 
 #include "faiss_aps/maintenance.h"
+#include "faiss_ext/runtime/fork.h"
 
 namespace faiss_aps {
 namespace {
@@ -30,18 +28,9 @@ bool step_unless_paused(const std::function<bool()>& step) {
   return more;
 }
 
-// So that no child inherits a lock that a worker holds.
-void pause_at_each_fork() {
-  [[maybe_unused]] static const int once = pthread_atfork(pause_background, resume_background, [] {
-    at_work = 0;
-    pauses = --own_pauses;  // The other threads are gone.
-  });
-}
-
 }  // namespace
 
 void pause_background() {
-  pause_at_each_fork();
   ++own_pauses;
   ++pauses;
   for (int busy = at_work; busy > 0; busy = at_work) at_work.wait(busy);
@@ -53,10 +42,13 @@ void resume_background() {
   --pauses;
 }
 
-namespace maintenance {
+void Background::forget_other_threads() {
+  at_work = 0;
+  pauses = own_pauses;
+}
 
 struct Background::Worker {
-  pid_t process = getpid();
+  uint32_t process = process_generation();
   std::mutex mutex;
   std::condition_variable_any woken;
   bool has_work = true;
@@ -76,7 +68,6 @@ struct Background::Worker {
 };
 
 Background::Background(std::function<bool()> step) : worker_(std::make_unique<Worker>()) {
-  pause_at_each_fork();
   worker_->thread = std::jthread([worker = worker_.get(), step = std::move(step)](
                                      const std::stop_token& stop) { worker->run(stop, step); });
 }
@@ -85,7 +76,7 @@ Background::~Background() {
   if (!running()) std::ignore = worker_.release();  // There is no thread to join.
 }
 
-bool Background::running() const { return worker_->process == getpid(); }
+bool Background::running() const { return worker_->process == process_generation(); }
 
 void Background::wake() {
   const std::scoped_lock lock(worker_->mutex);
@@ -93,5 +84,4 @@ void Background::wake() {
   worker_->woken.notify_one();
 }
 
-}  // namespace maintenance
 }  // namespace faiss_aps
