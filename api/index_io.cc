@@ -6,10 +6,10 @@
 #include "api/stock_form.h"
 #include "api/upgrade.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/atomic_file.h"
-#include "faiss_ext/envelope.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/state_format.h"
+#include "faiss_ext/io/atomic_file.h"
+#include "faiss_ext/io/envelope.h"
+#include "faiss_ext/io/state_format.h"
 #include "maintenance/maintainer_format.h"
 
 namespace faiss_aps {

@@ -10,7 +10,7 @@
 #include "api/wrappers.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
-#include "faiss_ext/list_view.h"
+#include "faiss_ext/store/list_view.h"
 
 namespace faiss_aps {
 namespace {

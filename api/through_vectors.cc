@@ -9,8 +9,8 @@
 #include "api/layers.h"
 #include "api/through.h"
 #include "faiss_aps/maintenance.h"
-#include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
 
 namespace faiss_aps::through {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {

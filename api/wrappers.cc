@@ -11,8 +11,8 @@
 #include <memory>
 
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
 #include "maintenance/maintainer.h"
 
 namespace faiss_aps {

@@ -9,8 +9,8 @@
 #include "capi/streams.h"
 #include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/envelope.h"
-#include "faiss_ext/state_format.h"
+#include "faiss_ext/io/envelope.h"
+#include "faiss_ext/io/state_format.h"
 #include "faiss_ext/validation.h"
 #include "maintenance/maintainer_format.h"
 

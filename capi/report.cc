@@ -5,7 +5,7 @@
 
 #include "capi/call.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/cbor.h"
+#include "faiss_ext/io/cbor.h"
 
 struct FaissApsReport {
   faiss_aps::cbor::Value values;  // nlohmann::json has no conversion from std::optional

@@ -11,7 +11,7 @@
 #include "cli/progress.h"
 #include "cli/reject.h"
 #include "cli/vector_file.h"
-#include "faiss_ext/atomic_file.h"
+#include "faiss_ext/io/atomic_file.h"
 
 namespace faiss_aps::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "faiss_ext/centroids.h"
+#include "faiss_ext/store/centroids.h"
 
 namespace faiss_aps::maintenance {
 

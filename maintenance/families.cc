@@ -11,11 +11,11 @@
 #include <boost/core/demangle.hpp>
 #include <typeinfo>
 
-#include "faiss_ext/engine.h"
+#include "faiss_ext/codec/pq_codec.h"
+#include "faiss_ext/codec/sketch_codec.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
-#include "faiss_ext/pq_codec.h"
-#include "faiss_ext/sketch_codec.h"
+#include "faiss_ext/index/core.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps::maintenance {

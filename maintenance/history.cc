@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "faiss_ext/swap_erase.h"
+#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps::maintenance {
 

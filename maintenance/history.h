@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "faiss_ext/runtime/lock.h"
-#include "faiss_ext/searcher.h"
+#include "faiss_ext/search/searcher.h"
 
 namespace faiss_aps::maintenance {
 

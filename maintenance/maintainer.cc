@@ -10,8 +10,8 @@
 #include <tuple>
 
 #include "faiss_aps/cancel.h"
+#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/reranking.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 

@@ -1,6 +1,6 @@
 #include "maintenance/maintainer_format.h"
 
-#include "faiss_ext/cbor.h"
+#include "faiss_ext/io/cbor.h"
 
 namespace faiss_aps {
 

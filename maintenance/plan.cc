@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "faiss_ext/reranking.h"
+#include "faiss_ext/codec/reranking.h"
 
 namespace faiss_aps::maintenance {
 

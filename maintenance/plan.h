@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "faiss_aps/maintenance.h"
-#include "faiss_ext/engine.h"
+#include "faiss_ext/index/core.h"
 #include "maintenance/cost_model.h"
 #include "maintenance/replay.h"
 

@@ -8,8 +8,8 @@
 #include <ctime>
 #include <vector>
 
+#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/probe/results.h"
-#include "faiss_ext/reranking.h"
 #include "faiss_ext/scan/selection.h"
 
 namespace faiss_aps::maintenance {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "faiss_aps/maintenance.h"
-#include "faiss_ext/list_store.h"
+#include "faiss_ext/store/list_store.h"
 
 namespace faiss_aps::maintenance {
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <optional>
 
-#include "faiss_ext/reranking.h"
+#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/selection.h"
 #include "maintenance/centre_set.h"

@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "faiss_ext/runtime/parallel.h"
-#include "faiss_ext/swap_erase.h"
+#include "faiss_ext/store/swap_erase.h"
 #include "maintenance/profile.h"
 
 namespace faiss_aps::maintenance {

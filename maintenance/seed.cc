@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "faiss_ext/index/training.h"
 #include "faiss_ext/sampling.h"
-#include "faiss_ext/training.h"
 #include "maintenance/centre_set.h"
 #include "maintenance/plan.h"
 

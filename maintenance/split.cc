@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "faiss_ext/format_text.h"
-#include "faiss_ext/training.h"
+#include "faiss_ext/index/training.h"
 #include "maintenance/centre_set.h"
 #include "maintenance/plan.h"
 

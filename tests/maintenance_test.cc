@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "faiss_ext/engine.h"
+#include "faiss_ext/index/core.h"
 #include "maintenance/cost_model.h"
 #include "tests/maintained.h"
 

@@ -5,7 +5,7 @@
 
 #include <ranges>
 
-#include "faiss_ext/standing_queries.h"
+#include "faiss_ext/recall/standing_queries.h"
 #include "tests/support.h"
 
 namespace faiss_aps::test {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "faiss_ext/probe/probe_loop.h"
-#include "faiss_ext/probe/tuner.h"
 #include "faiss_ext/probe/yield.h"
+#include "faiss_ext/recall/tuner.h"
 
 namespace faiss_aps::probe {
 

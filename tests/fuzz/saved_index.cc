@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "cli/mixture.h"
-#include "faiss_ext/cbor.h"
-#include "faiss_ext/envelope.h"
-#include "faiss_ext/state_format.h"
+#include "faiss_ext/io/cbor.h"
+#include "faiss_ext/io/envelope.h"
+#include "faiss_ext/io/state_format.h"
 #include "tests/fuzz/require.h"
 
 namespace faiss_aps {

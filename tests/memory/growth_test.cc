@@ -1,5 +1,5 @@
 // Work and scratch memory that must not grow with the index or with the batch.
-#include "faiss_ext/tracked_lists.h"
+#include "faiss_ext/store/tracked_lists.h"
 #include "tests/maintained.h"
 #include "tests/memory/heap.h"
 

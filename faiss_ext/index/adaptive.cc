@@ -1,0 +1,207 @@
+#include "faiss_aps/adaptive.h"
+
+#include <utility>
+
+#include "faiss_aps/index_ivf_flat_aps.h"
+#include "faiss_aps/index_ivf_pq_aps.h"
+#include "faiss_ext/codec/pq_codec.h"
+#include "faiss_ext/codec/sketch_codec.h"
+#include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+namespace {
+
+// For a constructor to pass to FAISS's, so that what we refuse is never allocated.
+size_t checked_nlist(size_t d, size_t nlist, faiss::MetricType metric) {
+  check_faiss_version();
+  check_space(static_cast<int64_t>(d), metric);
+  check_list_count(nlist);
+  return nlist;
+}
+
+size_t checked_bits(size_t bits) {
+  check_code_bits(bits);
+  return bits;
+}
+
+// FAISS's indexes have no move constructor, and their copies are shallow. While this lives the
+// index owns nothing, so a copy that fails half way frees nothing of it.
+template <class Stock>
+struct Loan {
+  explicit Loan(Stock& stock) : index(stock) {
+    checked_nlist(index.d, index.nlist, index.metric_type);
+    track_lists(index);
+    own_fields = std::exchange(index.own_fields, false);
+    own_invlists = std::exchange(index.own_invlists, false);
+  }
+  ~Loan() {
+    index.own_fields = own_fields;
+    index.own_invlists = own_invlists;
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  Stock& index;
+  bool own_fields;
+  bool own_invlists;
+};
+
+// We cannot follow lists that can only be iterated, such as those in a host's database, nor a
+// quantizer that does not show its centroids. Writes are then FAISS's own, for `adaptive = false`.
+bool is_opaque(const Adaptive& index) {
+  const faiss::IndexIVF& ivf = index.ivf();
+  if (ivf.invlists == nullptr || ivf.quantizer == nullptr) return false;
+  return ivf.invlists->use_iterator ||
+         (!index.adaptive && index.engine().originals() == nullptr && ivf.is_trained &&
+          static_cast<size_t>(ivf.quantizer->ntotal) != ivf.nlist);
+}
+
+void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
+  to.own_fields = std::exchange(from.own_fields, false);
+  to.own_invlists = std::exchange(from.own_invlists, false);
+}
+
+}  // namespace
+
+Adaptive::Adaptive() = default;
+Adaptive::~Adaptive() = default;
+void Adaptive::calibrate(idx_t n, const float* queries) { engine_->calibrate(n, queries); }
+void Adaptive::set_nprobe(size_t nprobe) { engine_->set_nprobe(nprobe); }
+void Adaptive::resync() { engine_->resync(); }
+ProbeOptions Adaptive::probe_options() const { return engine_->options(); }
+void Adaptive::set_probe_options(const ProbeOptions& options) { engine_->set_options(options); }
+faiss::IndexIVF& Adaptive::ivf() const { return engine_->ivf(); }
+Statistics Adaptive::statistics() const { return engine_->statistics(); }
+
+void Adaptive::keep_originals(Precision precision) {
+  engine_->set_originals(std::make_unique<Originals>(ivf().d, precision));
+}
+
+void Adaptive::map_originals(const std::string& folder) { engine_->map_originals(folder); }
+
+void Adaptive::supply_originals(OriginalsCallback callback) {
+  if (!callback) fail("the callback for originals is empty");
+  engine_->set_originals(std::make_unique<Originals>(ivf().d, std::move(callback)));
+}
+
+template <class Stock>
+IndexIVFAdaptive<Stock>::IndexIVFAdaptive(Stock& stock) : Stock(Loan(stock).index) {}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::train(idx_t n, const float* x) {
+  engine_->train(n, x);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
+  is_opaque(*this) ? Stock::add_with_ids(n, x, xids) : engine_->add(n, x, xids, nullptr);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_core(idx_t n, const float* x, const idx_t* xids,
+                                       const idx_t* precomputed_idx, void* inverted_list_context) {
+  is_opaque(*this) ? Stock::add_core(n, x, xids, precomputed_idx, inverted_list_context)
+                   : engine_->add(n, x, xids, precomputed_idx);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::add_sa_codes(idx_t n, const uint8_t* codes, const idx_t* xids) {
+  is_opaque(*this) ? Stock::add_sa_codes(n, codes, xids) : engine_->add_codes(n, codes, xids);
+}
+
+template <class Stock>
+size_t IndexIVFAdaptive<Stock>::remove_ids(const faiss::IDSelector& sel) {
+  return is_opaque(*this) ? Stock::remove_ids(sel) : engine_->remove(sel);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::update_vectors(int n, const idx_t* ids, const float* x) {
+  is_opaque(*this) ? Stock::update_vectors(n, ids, x) : engine_->update(n, ids, x, true);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::reset() {
+  is_opaque(*this) ? Stock::reset() : engine_->reset();
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::check_compatible_for_merge(const faiss::Index& other) const {
+  engine_->check_merge(other, typeid(Stock));
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::merge_from(faiss::Index& other, idx_t add_id) {
+  check_compatible_for_merge(other);
+  engine_->merge(dynamic_cast<Stock&>(other), add_id);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::search(idx_t n, const float* x, idx_t k, float* distances,
+                                     idx_t* labels, const faiss::SearchParameters* params) const {
+  engine_->search(n, x, k, distances, labels, nullptr, params);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::search_and_reconstruct(idx_t n, const float* x, idx_t k,
+                                                     float* distances, idx_t* labels, float* recons,
+                                                     const faiss::SearchParameters* params) const {
+  engine_->search(n, x, k, distances, labels, recons, params);
+}
+
+template <class Stock>
+void IndexIVFAdaptive<Stock>::range_search(idx_t n, const float* x, float radius,
+                                           faiss::RangeSearchResult* result,
+                                           const faiss::SearchParameters* params) const {
+  engine_->range_search(n, x, radius, *result, params);
+}
+
+template struct IndexIVFAdaptive<faiss::IndexIVFFlat>;
+
+IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::Index* quantizer, size_t d, size_t nlist,
+                                 faiss::MetricType metric)
+    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), metric) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+}
+
+IndexIVFFlatAPS::IndexIVFFlatAPS() {
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+}
+
+IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(stock) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+  take_ownership(stock, *this);
+}
+
+template struct IndexIVFAdaptive<faiss::IndexIVFPQ>;
+
+IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, size_t M,
+                             size_t nbits_per_idx, faiss::MetricType metric)
+    : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), M,
+                       checked_bits(nbits_per_idx), metric) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+}
+
+IndexIVFPQAPS::IndexIVFPQAPS() {
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+}
+
+IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(stock) {
+  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+  take_ownership(stock, *this);
+}
+
+void IndexIVFPQAPS::reconstruct_from_offset(int64_t list_no, int64_t offset, float* recons) const {
+  const Originals* originals = engine_->originals();
+  const float* x = originals != nullptr
+                       ? originals->get(invlists->get_single_id(list_no, offset), recons)
+                       : nullptr;
+  if (x == nullptr) {
+    IndexIVFPQ::reconstruct_from_offset(list_no, offset, recons);
+  } else if (x != recons) {
+    std::copy_n(x, d, recons);
+  }
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,58 @@
+// Calibrates an index. It only reads the index, so searches can go on meanwhile.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/recall/standing_queries.h"
+#include "faiss_ext/search/searcher.h"
+
+namespace faiss_aps {
+
+/// An index with fewer vectors is searched exactly, which then takes no longer.
+inline constexpr size_t kLeastToCalibrate = 512;
+
+class Calibrator {
+ public:
+  /// `originals` and `standing` may be null.
+  Calibrator(const ListStore& store, SearcherPool& searchers, const Originals* originals,
+             const StandingQueries* standing);
+
+  /// Calibrates on `queries` or, if there are none, on the index's own vectors. `before` gives the
+  /// options, and whatever can no longer be measured. For `light`, see probe::calibrate.
+  std::unique_ptr<Steering> run(const Steering& before, std::span<const float> queries,
+                                bool light) const;
+
+ private:
+  struct Sample {
+    std::vector<float> queries;
+    std::vector<std::optional<Position>> stored_at;  // one for each query
+    float reach = probe::SurveyRule::kNear;
+
+    size_t size() const { return stored_at.size(); }
+  };
+
+  Sample given(std::span<const float> queries) const;
+  Sample stored() const;
+  Sample standing() const;
+  probe::Survey survey(Steering& steering, const Sample& sample, size_t i, probe::Wanted depth,
+                       float reach) const;
+  void fit_error_scale(Steering& steering, const Sample& sample) const;
+  std::vector<float> measure_fixed_recall(const Sample& sample,
+                                          std::span<const std::vector<uint32_t>> answers) const;
+  probe::CodeLoss measure_code_loss(Steering& steering) const;
+
+  const ListStore& store_;
+  SearcherPool& searchers_;
+  const Originals* originals_;
+  const StandingQueries* standing_;
+  bool saw_all_;  // whether standing queries, however few, have met the index's vectors
+  size_t d_;
+};
+
+}  // namespace faiss_aps

@@ -1,0 +1,210 @@
+#include "faiss_ext/search/list_scanner.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace faiss_aps {
+namespace {
+
+bool can_estimate(const ListStore& store, const ListView& view, float epsilon) {
+  return epsilon < probe::kInfinity && store.is_current(view);
+}
+
+}  // namespace
+
+void ListScanner::begin(const float* query, const Options& options, float error_scale) {
+  options_ = options;
+  error_scale_ = error_scale;
+  reader_->set_query(query);
+  crew_.begin(query);
+  matches_.begin(options.filter, options.filter_name, options.batch);
+  vectors_read_ = confirmed_ = 0;
+  was_cut_ = false;
+  candidates_.begin(error_scale);
+}
+
+void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) {
+  if (candidates_.shortlist().size == 0) open_.clear();
+  const auto first = static_cast<uint32_t>(open_.size());
+  for (const uint32_t rank : ranks) {
+    ListView view = store_.open(route_[rank].list);
+    if (view.size == 0) continue;
+    if (!matches_.filtered() || !matches_.is_sparse()) {
+      __builtin_prefetch(view.ids);  // for ListStore::is_current
+      __builtin_prefetch(view.ids + view.size - 1);
+    }
+    open_.push_back({.view = std::move(view), .rank = rank, .worth_noting = results.bound()});
+  }
+  epsilon_ = epsilon;
+  stage_settled_ = false;
+  candidates_.begin_stage(epsilon);
+  scattered_.clear();
+  if (options_.parallel && read_together(first, results)) return;
+
+  for (uint32_t slot = first; slot < open_.size(); ++slot) {
+    if (slot + 1 < open_.size()) {
+      const ListView& next = open_[slot + 1].view;
+      if (matches_.filtered() && matches_.is_sparse()) {
+        matches_.prefetch(next);
+      } else {
+        reader_->prefetch_list(next);
+      }
+    }
+    read(slot, results);
+  }
+  for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, results);
+}
+
+void ListScanner::confirm_likely(float epsilon, probe::Results& results) {
+  settle(Candidates::Scope::stage, epsilon, results);
+  stage_settled_ = true;
+}
+
+void ListScanner::confirm_rest(probe::Results& results) {
+  // The likeliest come first, as the bound that they leave rules out many.
+  if (!stage_settled_ && !results.wanted().is_range()) confirm_likely(0, results);
+  settle(Candidates::Scope::all, epsilon_, results);
+  open_.clear();
+}
+
+// What read() does for each list from `first` on, if they are worth the threads. Returns whether
+// so.
+bool ListScanner::read_together(uint32_t first, probe::Results& results) {
+  constexpr size_t kWorthThreads = size_t{1} << 20;  // coordinates
+  const std::span stage = std::span(open_).subspan(first);
+  size_t vectors = 0;
+  for (const OpenList& open : stage) vectors += open.view.size;
+  if (vectors * store_.ivf().d < kWorthThreads || vectors > options_.most_vectors - vectors_read_ ||
+      !results.full() || (matches_.filtered() && matches_.is_sparse()))
+    return false;
+
+  crew_.draft(stage.size(),
+              [&, bound = results.bound()](ListReader& reader, size_t i, scan::Shortlist& out) {
+                const ListView& view = stage[i].view;
+                if (can_estimate(store_, view, epsilon_)) {
+                  if (i + 1 < stage.size()) reader.prefetch_list(stage[i + 1].view);
+                  reader.shortlist(view, epsilon_ * error_scale_, bound, out);
+                  return;
+                }
+                out.reserve(view.size);
+                for (uint32_t offset = 0; offset < view.size; ++offset) {
+                  if (const float key = reader.key(view, offset); key <= bound)
+                    out.push(key, 0, offset);
+                }
+              });
+  vectors_read_ += vectors;
+  scan::Shortlist& shortlist = candidates_.shortlist();
+  for (size_t i = 0; i < stage.size(); ++i) {
+    const size_t before = shortlist.size;
+    crew_.take(i, shortlist);
+    if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist);
+    if (can_estimate(store_, stage[i].view, epsilon_)) {
+      candidates_.end_list(first + i);
+      continue;
+    }
+    for (size_t at = before; at < shortlist.size; ++at)
+      offer(stage[i], {{shortlist.lower[at], stage[i].rank, shortlist.offset[at]}}, results);
+    shortlist.size = before;
+  }
+  return true;
+}
+
+// Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
+void ListScanner::read(uint32_t slot, probe::Results& results) {
+  OpenList& open = open_[slot];
+  ListView& view = open.view;
+  const bool test_first = matches_.filtered() && (!results.full() || matches_.is_sparse() ||
+                                                  !can_estimate(store_, view, epsilon_));
+  std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
+
+  // One key costs about as much as the estimates of this many vectors.
+  constexpr size_t kEstimatesPerKey = 64;
+  const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerKey;
+  const bool estimate = !few && can_estimate(store_, view, epsilon_);
+
+  if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
+    view.size = left;
+    passed = {passed.begin(), std::ranges::lower_bound(passed, left)};
+    was_cut_ = true;
+  }
+  vectors_read_ += view.size;
+
+  if (estimate) {
+    scan::Shortlist& shortlist = candidates_.shortlist();
+    const size_t first = shortlist.size;
+    reader_->shortlist(view, epsilon_ * error_scale_, results.bound(), shortlist);
+    if (test_first) {
+      keep_offsets(passed, first, shortlist);
+    } else if (matches_.filtered()) {
+      matches_.sift(view, first, shortlist);
+    }
+    if (shortlist.size > first) candidates_.end_list(slot);
+  } else if (few) {
+    for (const uint32_t offset : passed) {
+      reader_->prefetch(view, offset);
+      scattered_.emplace_back(slot, offset);
+    }
+  } else if (test_first) {
+    for (const uint32_t offset : passed) confirm(open, offset, results);
+  } else {
+    for (uint32_t offset = 0; offset < view.size; ++offset) confirm(open, offset, results);
+  }
+}
+
+void ListScanner::settle(Candidates::Scope scope, float epsilon, probe::Results& results) {
+  // One batch gives a bound, and the next takes all that is below it.
+  for (bool more = true; more;) {
+    const auto batch = candidates_.likely(scope, epsilon, results, *reader_, open_);
+    more = !results.full() && !batch.empty();
+    confirm_in_turn(batch, results);
+  }
+}
+
+// Goes best first, as each candidate that is good tightens the bound on the rest.
+void ListScanner::confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results) {
+  // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
+  constexpr size_t kBytesAhead = 4096;
+  const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
+  constexpr size_t kWorthThreads = 32768;  // coordinates
+  constexpr size_t kParts = 6;             // The crew's last part may be wasted.
+  const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
+  const auto locate = [&](size_t i) {
+    const Candidates::Candidate& candidate = candidates_[batch[i]];
+    return Crew::Spot{&open_[candidate.slot].view, candidate.offset};
+  };
+  const auto matters = [&](size_t i) { return candidates_.least_key(batch[i]) < results.bound(); };
+  std::span<const float> known;  // keys from the crew, of the next candidates
+  for (size_t i = 0, fetched = 0; i < batch.size() && matters(i); ++i) {
+    if (options_.parallel && known.empty() && i + together <= batch.size()) {
+      known = crew_.keys(std::max(together, (batch.size() - i) / kParts),
+                         [&](size_t j) { return locate(i + j); });
+      fetched = i + known.size();
+    }
+    for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
+      const auto [view, offset] = locate(fetched);
+      if (matters(fetched)) reader_->prefetch(*view, offset);
+    }
+    const auto& [slot, offset, rough, close] = candidates_[batch[i]];
+    const OpenList& open = open_[slot];
+    const float key = known.empty() ? reader_->key(open.view, offset) : known.front();
+    known = known.subspan(known.empty() ? 0 : 1);
+    offer(open, {{key, open.rank, offset}, rough, close}, results);
+    candidates_.retire(batch[i]);
+  }
+}
+
+void ListScanner::confirm(const OpenList& open, uint32_t offset, probe::Results& results) {
+  offer(open, {{reader_->key(open.view, offset), open.rank, offset}}, results);
+}
+
+void ListScanner::offer(const OpenList& open, const probe::Sighting& seen,
+                        probe::Results& results) {
+  const auto list = static_cast<uint32_t>(open.view.list);
+  if (options_.left_out == Position{list, seen.neighbour.offset}) return;
+  ++confirmed_;
+  results.push(seen.neighbour);
+  if (options_.sightings != nullptr && seen.neighbour.key <= open.worth_noting)
+    options_.sightings->push_back(seen);
+}
+
+}  // namespace faiss_aps

@@ -1,0 +1,77 @@
+// The probe loop's scanner on a real index: estimate all, then confirm the likely, best first.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "faiss_ext/crew.h"
+#include "faiss_ext/probe/survey.h"
+#include "faiss_ext/search/candidates.h"
+#include "faiss_ext/search/matches.h"
+#include "faiss_ext/search/route.h"
+#include "faiss_ext/store/list_store.h"
+
+namespace faiss_aps {
+
+/// Reusable. With an infinite epsilon it computes every key.
+class ListScanner final : public probe::Scanner {
+ public:
+  struct Options {
+    const Filter* filter = nullptr;
+    uint32_t filter_name = 0;  ///< see FilterNames
+    uint64_t batch = 0;        ///< see Matches::begin
+    size_t most_vectors = std::numeric_limits<size_t>::max();
+    bool parallel = false;  ///< whether heavy steps may use all threads
+    std::optional<Position> left_out;
+    std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter
+  };
+
+  ListScanner(const ListStore& store, const MakeReader& make_reader)
+      : store_(store), reader_(make_reader()), crew_(make_reader), route_(store) {}
+
+  /// The route must be begun too. `error_scale` multiplies the reader's standard errors.
+  void begin(const float* query, const Options& options, float error_scale);
+
+  Route& route() { return route_; }
+  const probe::Sieve& sieve() const { return matches_.sieve(); }
+  size_t vectors_read() const { return vectors_read_; }
+  size_t confirmed() const { return confirmed_; }
+  bool was_cut() const { return was_cut_; }
+
+  const probe::Setup& setup() const override { return route_.setup(); }
+  std::span<const Cell> nearest(size_t count) override { return route_.nearest(count); }
+  void scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) override;
+  void confirm_likely(float epsilon, probe::Results& results) override;
+  void confirm_rest(probe::Results& results) override;
+
+ private:
+  bool read_together(uint32_t first, probe::Results& results);
+  void read(uint32_t slot, probe::Results& results);
+  void settle(Candidates::Scope scope, float epsilon, probe::Results& results);
+  void confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results);
+  void confirm(const OpenList& open, uint32_t offset, probe::Results& results);
+  void offer(const OpenList& open, const probe::Sighting& seen, probe::Results& results);
+
+  const ListStore& store_;
+  std::unique_ptr<ListReader> reader_;
+  Crew crew_;
+  Route route_;
+  Matches matches_;
+  Options options_;
+  float error_scale_ = 1;
+  std::vector<OpenList> open_;  // the lists of this query that may have candidates
+  float epsilon_ = 0;           // of the last scan
+  bool stage_settled_ = false;
+  Candidates candidates_;
+  // The slot and offset of matches that need no estimate.
+  std::vector<std::pair<uint32_t, uint32_t>> scattered_;
+  size_t vectors_read_ = 0;
+  size_t confirmed_ = 0;
+  bool was_cut_ = false;
+};
+
+}  // namespace faiss_aps

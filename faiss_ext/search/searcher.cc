@@ -1,0 +1,148 @@
+#include "faiss_ext/search/searcher.h"
+
+#include "faiss_ext/codec/reranking.h"
+#include "faiss_ext/probe/dimension.h"
+#include "faiss_ext/validation.h"
+
+namespace faiss_aps {
+
+Searcher::Searcher(const ListStore& store, const Originals* originals)
+    : store_(store),
+      certain_epsilon_(originals != nullptr ? probe::kInfinity : store.codec().certain_epsilon()),
+      scanner_(store, [&store, originals] {
+        return originals != nullptr ? make_reranking_reader(store, *originals)
+                                    : store.codec().reader();
+      }) {}
+
+const probe::Frontier& Searcher::run(const Steering& steering, const float* query,
+                                     const Request& request, probe::StopRule& rule) {
+  if (request.exact && request.scan.most_vectors >= store_.shapes().vectors()) {
+    scanner_.route().begin_unordered();
+  } else {
+    scanner_.route().begin(query, steering.gauges.longest, steering.caps.geometry().needs_gaps());
+  }
+  scanner_.begin(query, request.scan, steering.gauges.error_scale);
+  results_.reset(request.wanted);
+  return loop_.run(scanner_, rule, {request.least_lists, request.scan.most_vectors}, results_);
+}
+
+// It only paces audits, so it need not be exact, but it must be repeatable.
+double Searcher::work(const probe::Frontier& frontier) const {
+  constexpr size_t kPerList = 100;
+  constexpr size_t kPerKey = 64;
+  constexpr size_t kPerCentroid = 2;
+  return static_cast<double>(scanner_.vectors_read() + kPerList * frontier.lists +
+                             kPerKey * scanner_.confirmed() +
+                             kPerCentroid * scanner_.setup().lists);
+}
+
+std::span<const Hit> Searcher::search(Steering& steering, const float* query,
+                                      const Request& request, bool detailed) {
+  hits_.clear();
+  account_ = {};
+  QueryStats& stats = account_.stats;
+  if (!is_usable(query, store_.centroids().d())) {
+    stats.status = QueryStatus::invalid_query;
+    return hits_;
+  }
+
+  probe::ExhaustiveRule exhaustive(certain_epsilon_);
+  probe::QuakeRule quake(steering.caps, request.goal.target);
+  probe::StopRule* rule = &rule_;
+  if (request.exact) {
+    rule = &exhaustive;
+  } else if (steering.caps.options().stop_rule == StopRuleKind::quake) {
+    rule = &quake;
+  } else {
+    // Whoever sets a floor expects all that a stock search of those lists would find.
+    rule_.begin(steering.caps, steering.tuner, request.wanted, request.goal, scanner_.sieve(),
+                request.least_lists > 1 ? probe::kSureEpsilon : 0);
+  }
+  const probe::Frontier& frontier = run(steering, query, request, *rule);
+
+  for (const probe::Neighbour& found : results_.held())
+    store_.prefetch_id({scanner_.route()[found.rank].list, found.offset});
+
+  stats.status = frontier.capped || scanner_.was_cut() ? QueryStatus::capped : QueryStatus::ok;
+  stats.lists = frontier.lists;
+  stats.vectors_read = scanner_.vectors_read();
+  stats.reranked = scanner_.confirmed();
+  account_.work = work(frontier);
+  constexpr size_t kEstimateOneIn = 16;
+  if (detailed || served_++ % kEstimateOneIn == 0)
+    account_.estimate_weight = detailed ? 1 : kEstimateOneIn;
+  if (account_.estimate_weight > 0) {
+    const size_t lists = scanner_.setup().lists;
+    stats.estimated_recall = frontier.lists == lists ? 1 : quake.estimated_recall();
+    if (rule == &rule_) stats.estimated_recall = rule_.estimated_recall(frontier, lists);
+    stats.d_eff = probe::likely_dimension(results_.held(), scanner_.setup().origin);
+  }
+  const float sign = store_.centroids().by_direction() ? -1 : 1;
+  for (const probe::Neighbour& found : results_.sort()) {
+    hits_.push_back({sign * found.key, {scanner_.route()[found.rank].list, found.offset}});
+  }
+
+  const auto& signature = rule_.signature();
+  if (rule == &rule_ && signature && request.observer != nullptr) {
+    request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
+                          [&] { return rule_.ranker().footprint(frontier); });
+  }
+  if (rule != &rule_ || !request.learning || !signature) return hits_;
+  const ListShapes& shapes = store_.shapes();
+  const probe::Age age{shapes.last_renewal(scanner_.route()[0].list), shapes.renewals()};
+  if (steering.tuner.observe(rule_.kind(), request.goal, *signature, age, account_.work)) {
+    audit(steering, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
+  }
+  return hits_;
+}
+
+probe::Survey Searcher::survey(const Steering& steering, const float* query, probe::Wanted depth,
+                               float reach, ListScanner::Options options) {
+  probe::Survey survey;
+  options.sightings = &survey.sightings;
+  options.most_vectors = std::numeric_limits<size_t>::max();
+  // A filter can hide its best matches behind any number of lists that have none.
+  probe::SurveyRule rule(options.filter != nullptr ? probe::kInfinity : reach);
+  const probe::Frontier& frontier = run(steering, query, {.wanted = depth, .scan = options}, rule);
+  survey.work = work(frontier);
+  survey.finish(scanner_, results_, frontier);
+  return survey;
+}
+
+// The caller keeps the answer that the rule gave, so that answers do not depend on audits.
+void Searcher::audit(Steering& steering, const float* query, const Request& request,
+                     float yield_left) {
+  const auto answers = results_.held().first(hits_.size());
+  const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
+  const probe::Survey surveyed = survey(steering, query, probe::survey_depth(request.wanted),
+                                        rule_.plan().reach, request.scan);
+  const float recall = surveyed.recall(request.wanted, given);
+  account_.stats.audited_recall = recall;
+  account_.audit_work = surveyed.work;
+  const size_t held = std::max(surveyed.answers(request.wanted).size(), probe::Results::kLeast);
+  const auto nearest = std::span(surveyed.truth).first(std::min(held, surveyed.truth.size()));
+  steering.tuner.learn(rule_.kind(), request.goal,
+                       {probe::trace(surveyed, request.wanted, steering.caps, rule_.plan().model),
+                        probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work,
+                        1 - recall, yield_left, surveyed.needed_reach()});
+}
+
+void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
+  std::unique_ptr<Searcher> searcher;
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
+    searcher = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (!searcher) searcher = std::make_unique<Searcher>(store_, originals_);
+  work(*searcher);
+  searcher->expect({});
+  const MutexLock lock(mutex_);
+  idle_.push_back(std::move(searcher));
+}
+
+void SearcherPool::release() {
+  const MutexLock lock(mutex_);
+  idle_.clear();
+}
+
+}  // namespace faiss_aps
