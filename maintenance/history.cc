@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps::maintenance {
 

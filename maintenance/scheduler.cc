@@ -9,7 +9,6 @@
 #include <tuple>
 
 #include "faiss_ext/runtime/parallel.h"
-#include "faiss_ext/store/swap_erase.h"
 #include "maintenance/profile.h"
 
 namespace faiss_aps::maintenance {

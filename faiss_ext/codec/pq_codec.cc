@@ -18,7 +18,6 @@
 #include "faiss_ext/scan/code_scan.h"
 #include "faiss_ext/scan/codeword_search.h"
 #include "faiss_ext/scan/distance.h"
-#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
@@ -69,22 +68,23 @@ class PqCodec final : public Codec {
     decode_ = decoder_for(pq_.dsub);
     zeros_.assign(pq_.d, 0);
     origin_ = ivf().by_residual ? centroids.router().mean() : zeros_;
-    terms_.assign(centroids.size(), {});
+    terms_.clear();
   }
 
-  void add_lists() override { terms_.resize(centroids_->size()); }
-  void replace_by_last(size_t list) override { swap_erase(terms_, list); }
-
-  void resize(size_t list, size_t size) override {
-    if (!centroids_->by_direction()) scan::resize_sparingly(terms_[list], size);
+  void opened(const ListView& view) override {
+    if (view.id >= terms_.size()) terms_.resize(view.id + 1);
   }
 
-  void copy(size_t list, size_t from, size_t to) override {
-    if (!centroids_->by_direction()) terms_[list][to] = terms_[list][from];
-  }
-
-  void describe(const ListView& view, size_t first) override {
+  void erasing(const ListView& view, size_t offset) override {
     if (centroids_->by_direction()) return;
+    terms_[view.id][offset] = terms_[view.id].back();
+    terms_[view.id].pop_back();
+  }
+
+  void appended(const ListView& view, size_t first) override {
+    if (view.size == 0) terms_[view.id] = std::vector<float>();
+    if (centroids_->by_direction() || view.size == 0) return;
+    scan::resize_sparingly(terms_[view.id], view.size);
     const size_t d = pq_.d;
     std::vector<float> shift(d);
     std::transform(anchor(view.list), anchor(view.list) + d, origin_.begin(), shift.begin(),
@@ -94,7 +94,7 @@ class PqCodec final : public Codec {
     std::ranges::transform(codebook_->mean, less_mean.begin(), std::negate());
     for (size_t i = first; i < view.size; ++i) {
       decode_(pq_, view.code(i), less_mean.data(), y.data());
-      terms_[view.list][i] =
+      terms_[view.id][i] =
           scan::dot(y.data(), y.data(), d) + 2 * scan::dot(shift.data(), y.data(), d);
     }
   }
@@ -167,7 +167,7 @@ class PqCodec final : public Codec {
 
     void prefetch_list(const ListView& view) override {
       scan::prefetch(view.codes, kListHead);
-      if (!by_direction_) scan::prefetch(codec_.terms_[view.list].data(), kListHead / 4);
+      if (!by_direction_) scan::prefetch(codec_.terms_[view.id].data(), kListHead / 4);
     }
 
     void shortlist(const ListView& view, float epsilon, float bound,
@@ -179,7 +179,7 @@ class PqCodec final : public Codec {
       // The terms are large beside their sum, so single precision adds an error of its own.
       constexpr float kFloatError = 1e-6F;
       const float error = tables_.rounding_error() + kFloatError * std::abs(base);
-      const float* terms = by_direction_ ? nullptr : codec_.terms_[view.list].data();
+      const float* terms = by_direction_ ? nullptr : codec_.terms_[view.id].data();
       tables_.scan(view.codes, view.size, terms, base, epsilon * error, error, bound, out);
     }
 
@@ -214,7 +214,7 @@ class PqCodec final : public Codec {
   decltype(decoder_for(0)) decode_ = nullptr;
   std::vector<float> zeros_;
   std::vector<float> origin_;
-  std::vector<std::vector<float>> terms_;
+  std::vector<std::vector<float>> terms_;  // by list id
 };
 
 }  // namespace

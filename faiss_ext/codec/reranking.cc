@@ -47,7 +47,7 @@ class RerankingReader final : public ListReader {
 
   // A vector has no original if it came in by a way round us, such as copy_subset_to.
   float key(const ListView& view, size_t offset) override {
-    const float* x = best_vector(store_, &originals_, view, offset, buffer_.data());
+    const float* x = store_.vector(view, offset, buffer_.data());
     return key_between(query_, x, buffer_.size(), store_.centroids().by_direction());
   }
 

@@ -14,7 +14,6 @@
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/rotation.h"
 #include "faiss_ext/scan/sketch.h"
-#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
@@ -43,38 +42,29 @@ class SketchCodec final : public Codec {
     rotation_.emplace(centroids.d());
     sketches_.clear();
     details_.clear();
-    add_lists();
+    rotated_.reserve(centroids.size() * rotation_->width());
   }
 
-  void add_lists() override {
+  void opened(const ListView& view) override {
     const size_t width = rotation_->width();
-    rotated_.resize(centroids_->size() * width);
-    for (size_t list = sketches_.size(); list < centroids_->size(); ++list)
-      rotate((*centroids_)[list], &rotated_[list * width]);
-    details_.resize(centroids_->size(), scan::Details(width, first_detailed(ivf(), width)));
-    sketches_.resize(centroids_->size(), scan::Sketch(width));
+    const size_t lists = std::max<size_t>(sketches_.size(), view.id + 1);
+    rotated_.resize(lists * width);
+    details_.resize(lists, scan::Details(width, first_detailed(ivf(), width)));
+    sketches_.resize(lists, scan::Sketch(width));
+    rotate((*centroids_)[view.list], &rotated_[view.id * width]);
   }
 
-  void replace_by_last(size_t list) override {
-    const size_t width = rotation_->width();
-    swap_erase(sketches_, list);
-    swap_erase(details_, list);
-    std::memmove(&rotated_[list * width], &rotated_[sketches_.size() * width],
-                 sizeof(float) * width);
-    rotated_.resize(sketches_.size() * width);
+  void erasing(const ListView& view, size_t offset) override {
+    if (offset != view.size - 1) {
+      sketches_[view.id].copy(view.size - 1, offset);
+      details_[view.id].copy(view.size - 1, offset);
+    }
+    resize(view.id, view.size - 1);
   }
 
-  void resize(size_t list, size_t size) override {
-    sketches_[list].resize(size);
-    details_[list].resize(size);
-  }
-
-  void copy(size_t list, size_t from, size_t to) override {
-    sketches_[list].copy(from, to);
-    details_[list].copy(from, to);
-  }
-
-  void describe(const ListView& view, size_t first) override {
+  void appended(const ListView& view, size_t first) override {
+    resize(view.id, view.size);
+    if (view.size == 0) return;
     const float* centroid = (*centroids_)[view.list];
     const size_t d = centroids_->d();
     const bool by_direction = centroids_->by_direction();
@@ -85,8 +75,8 @@ class SketchCodec final : public Codec {
       const float term =
           by_direction ? scan::dot(x, centroid, d) : scan::squared_distance(x, centroid, d);
       rotation_->apply(x, centroid, by_direction ? term : 1, residual.data());
-      const float f = sketches_[view.list].set(i, residual.data(), term);
-      details_[view.list].set(i, residual.data(), f);
+      const float f = sketches_[view.id].set(i, residual.data(), term);
+      details_[view.id].set(i, residual.data(), f);
     }
   }
 
@@ -129,32 +119,32 @@ class SketchCodec final : public Codec {
     }
 
     void prefetch_list(const ListView& view) override {
-      scan::prefetch(centroid(view.list), sizeof(float) * rotated_.size());
-      next_ = &codec_.sketches_[view.list];
+      scan::prefetch(centroid(view.id), sizeof(float) * rotated_.size());
+      next_ = &codec_.sketches_[view.id];
     }
 
     void shortlist(const ListView& view, float epsilon, float bound,
                    scan::Shortlist& out) override {
-      const scan::Sketch& sketch = codec_.sketches_[view.list];
+      const scan::Sketch& sketch = codec_.sketches_[view.id];
       if (&sketch != led_) sketch.prefetch_lead();
       led_ = std::exchange(next_, nullptr);
-      const float weight = weight_of(view.list);
-      const float u2 = tables_.set(rotated_.data(), centroid(view.list), weight);
+      const float weight = weight_of(view.id);
+      const float u2 = tables_.set(rotated_.data(), centroid(view.id), weight);
       const auto form = by_direction_ ? scan::KeyForm{0, -weight, 1} : scan::KeyForm{u2, 1, 2};
       tables_.scan(sketch, view.size, form, epsilon, bound, out, led_);
     }
 
     void prefetch_details(const ListView& view, std::span<const uint32_t> offsets) const override {
-      codec_.details_[view.list].prefetch(offsets);
+      codec_.details_[view.id].prefetch(offsets);
     }
 
     size_t read_details(const ListView& view, std::span<const uint32_t> offsets,
                         float* drops) override {
-      const scan::Details& details = codec_.details_[view.list];
+      const scan::Details& details = codec_.details_[view.id];
       size_t plain = 0;
       while (plain < offsets.size() && !details.has(offsets[plain])) drops[plain++] = 0;
       if (plain < offsets.size()) {
-        levels_.set(rotated_.data(), centroid(view.list), weight_of(view.list));
+        levels_.set(rotated_.data(), centroid(view.id), weight_of(view.id));
         levels_.project(details, offsets.subspan(plain), drops + plain);
       }
       return plain;
@@ -169,9 +159,9 @@ class SketchCodec final : public Codec {
     }
 
    private:
-    const float* centroid(size_t list) const { return &codec_.rotated_[list * rotated_.size()]; }
+    const float* centroid(ListId list) const { return &codec_.rotated_[list * rotated_.size()]; }
 
-    float weight_of(size_t list) const {
+    float weight_of(ListId list) const {
       return by_direction_ ? scan::dot(rotated_.data(), centroid(list), rotated_.size()) : 1;
     }
 
@@ -187,6 +177,11 @@ class SketchCodec final : public Codec {
     std::vector<float> buffer_;
   };
 
+  void resize(ListId list, size_t size) {
+    sketches_[list].resize(size);
+    details_[list].resize(size);
+  }
+
   // Taking out the mean first keeps the precision of data that is far from the origin.
   void rotate(const float* x, float* out) const {
     rotation_->apply(x, origin_.data(), centroids_->by_direction() ? 0 : 1, out);
@@ -195,7 +190,7 @@ class SketchCodec final : public Codec {
   const Centroids* centroids_ = nullptr;
   std::vector<float> origin_;
   std::optional<scan::Rotation> rotation_;
-  scan::Aligned<float> rotated_;  // the centroids
+  scan::Aligned<float> rotated_;  // the centroids; this and the rest are by list id
   std::vector<scan::Sketch> sketches_;
   std::vector<scan::Details> details_;
 };

@@ -47,7 +47,6 @@ void Centroids::point_at(const faiss::Index& quantizer) {
   flat_ = flat;
   count_ = quantizer.ntotal;
   rows_ = anchors_ = flat_ != nullptr ? flat_->get_xb() : anchor_copy_.data();
-  first_value_ = anchors_[0];
   if (has_own_centres()) {
     rows_ = centres_->data();
     directions_ = std::vector<float>();
@@ -73,14 +72,9 @@ void Centroids::add_lists() {
   }
 }
 
-void Centroids::replace_by_last(size_t list) {
+void Centroids::update(size_t list) {
   point_at(*quantizer_);
   if (list < count_) router_->update(list);
-}
-
-bool Centroids::describes(const faiss::Index& quantizer) const {
-  return &quantizer == quantizer_ && static_cast<size_t>(quantizer.ntotal) == count_ &&
-         (flat_ == nullptr || (flat_->get_xb() == anchors_ && anchors_[0] == first_value_));
 }
 
 const faiss::Index* Centroids::shortcut() const {

@@ -17,7 +17,7 @@ float normalise(const float* x, size_t d, float* out);
 /// For inner product the centres are directions, of unit length.
 class Centroids {
  public:
-  /// Shares the memory of a flat quantizer where it can; see describes(). While `centres` is
+  /// Shares the memory of a flat quantizer where it can. While `centres` is
   /// given and not empty, it holds the centres, and the quantizer only the anchors.
   Centroids(const faiss::Index& quantizer, faiss::MetricType metric,
             const std::vector<float>* centres = nullptr);
@@ -40,10 +40,7 @@ class Centroids {
   /// Each of these follows an edit that has been made to the quantizer and the centres.
   void point_at(const faiss::Index& quantizer);
   void add_lists();
-  void replace_by_last(size_t list);
-
-  /// A cheap test that the quantizer has not been swapped, moved or trained again.
-  bool describes(const faiss::Index& quantizer) const;
+  void update(size_t list);  ///< It has moved, or was the last and is gone.
 
   /// The quantizer, if its own search is faster than ours for the first few lists.
   const faiss::Index* shortcut() const;
@@ -73,7 +70,6 @@ class Centroids {
   std::vector<float> directions_;  // of anchors that are not of unit length
   const float* rows_ = nullptr;
   const float* anchors_ = nullptr;
-  float first_value_ = 0;
   std::optional<scan::Router> router_;
 };
 

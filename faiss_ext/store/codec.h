@@ -15,7 +15,7 @@
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/shortlist.h"
 #include "faiss_ext/store/centroids.h"
-#include "faiss_ext/store/list_view.h"
+#include "faiss_ext/store/listener.h"
 
 namespace faiss_aps {
 
@@ -58,11 +58,9 @@ class ListReader {
   virtual float key(const ListView& view, size_t offset) = 0;
 };
 
-/// Calls on different lists may run concurrently.
-class Codec {
+/// Encodes and decodes one family's vectors, and keeps the side copy, by list id.
+class Codec : public StoreListener {
  public:
-  virtual ~Codec() = default;
-
   /// False only for an IndexIVFFlat.
   bool lossy() const { return lossy_; }
 
@@ -77,18 +75,6 @@ class Codec {
   /// Forgets all lists. `centroids` outlives the next call.
   virtual void start(const Centroids& centroids) = 0;
 
-  /// These follow the centroids' calls of the same name.
-  virtual void add_lists() = 0;
-  virtual void replace_by_last(size_t list) = 0;
-
-  /// Keeps the first vectors. Shrinking does not throw.
-  virtual void resize(size_t list, size_t size) = 0;
-
-  /// Derives the side copy of the vectors from `first` on.
-  virtual void describe(const ListView& view, size_t first) = 0;
-
-  /// `from` is behind `to`.
-  virtual void copy(size_t list, size_t from, size_t to) = 0;
 
   /// What a code stands for. It may be written to `buffer`, of d floats.
   virtual const float* decode(const ListView& view, size_t offset, float* buffer) const = 0;

@@ -5,7 +5,6 @@
 
 #include "faiss_ext/probe/results.h"
 #include "faiss_ext/scan/distance.h"
-#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps {
 
@@ -19,10 +18,10 @@ void ListShapes::add_lists() {
 }
 
 void ListShapes::replace_by_last(size_t list) {
-  swap_erase(sums_, list);
-  swap_erase(outlines_, list);
-  swap_erase(slopes_, list);
-  swap_erase(intercepts_, list);
+  const auto drop = [list](auto&... columns) {
+    ((columns[list] = columns.back(), columns.pop_back()), ...);
+  };
+  drop(sums_, outlines_, slopes_, intercepts_);
 }
 
 void ListShapes::count(size_t list, const float* x, double sign) {

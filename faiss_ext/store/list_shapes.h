@@ -21,7 +21,7 @@ class ListShapes {
   /// Makes the changes to a list visible. Not concurrently.
   void publish(size_t list);
 
-  /// These follow the centroids' calls of the same name. A list that is replaced must be empty.
+  /// These follow FAISS's numbering, as the centroids do. A list that is replaced must be empty.
   void add_lists();
   void replace_by_last(size_t list);
 

@@ -1,17 +1,14 @@
 #include "faiss_ext/store/list_store.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <ranges>
-#include <typeinfo>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/store/filter.h"
-#include "faiss_ext/store/swap_erase.h"
 
 namespace faiss_aps {
 namespace {
@@ -20,20 +17,6 @@ using faiss::idx_t;
 
 idx_t packed(Position position) {
   return static_cast<idx_t>(faiss::lo_build(position.list, position.offset));
-}
-
-// Points the direct map's entry for `id` to `to`, or to nothing, if it now points to `from`.
-void remap(faiss::DirectMap& map, idx_t id, Position from, std::optional<Position> to) {
-  if (map.type == faiss::DirectMap::Array) {
-    if (map.array[id] == packed(from)) map.array[id] = to ? packed(*to) : -1;
-  } else if (const auto entry = map.hashtable.find(id);
-             entry != map.hashtable.end() && entry->second == packed(from)) {
-    if (to) {
-      entry->second = packed(*to);
-    } else {
-      map.hashtable.erase(entry);
-    }
-  }
 }
 
 std::unique_ptr<MirroredLists> mirror_of(const faiss::IndexIVF& ivf) {
@@ -54,36 +37,57 @@ std::vector<size_t> runs(size_t n, ListOf list_of) {
 
 }  // namespace
 
-const ListStore::Mark ListStore::kStale{.size = SIZE_MAX};
-
-void track_lists(faiss::IndexIVF& ivf) {
-  faiss::InvertedLists* lists = ivf.invlists;
-  if (lists == nullptr || !ivf.own_invlists || typeid(*lists) != typeid(faiss::ArrayInvertedLists))
-    return;
-  ivf.invlists = new TrackedLists(std::move(dynamic_cast<faiss::ArrayInvertedLists&>(*lists)));
-  delete lists;
-}
-
-ListStore::ListStore(faiss::IndexIVF& ivf, Codec& codec, const std::vector<float>& centres)
-    : ivf_(ivf),
-      theirs_(ivf.invlists),
-      mirror_(mirror_of(ivf)),
-      lists_(mirror_ ? mirror_.get() : ivf.invlists),
+ListStore::ListStore(StoreParts& parts)
+    : parts_(parts),
+      ivf_(parts.ivf),
+      detector_(parts.detector),
+      mirror_(mirror_of(ivf_)),
+      lists_(mirror_ ? mirror_.get() : ivf_.invlists),
       tracked_(dynamic_cast<TrackedLists*>(lists_)),
-      codec_(codec),
-      centroids_(*ivf.quantizer, ivf.metric_type, &centres),
+      centroids_(*ivf_.quantizer, ivf_.metric_type, &parts.centres),
       shapes_(centroids_),
-      marks_(ivf.nlist) {
-  if (tracked_ != nullptr) tracked_->edits.resize(ivf.nlist);
-  codec_.start(centroids_);
+      listeners_{parts.codec.get()} {
+  if (tracked_ != nullptr) tracked_->edits.resize(ivf_.nlist);
+  detector_.watch(tracked_);
+  parts.codec->start(centroids_);
+  open_lists(0);
 }
 
-bool ListStore::fits() const {
-  // New lists can get the address of the old, but hardly their type as well.
-  return ivf_.invlists == theirs_ && ivf_.nlist == marks_.size() &&
-         centroids_.describes(*ivf_.quantizer) &&
-         (mirror_ ? shapes_.vectors() == static_cast<size_t>(ivf_.ntotal)
-                  : tracked_ == nullptr || typeid(*lists_) == typeid(TrackedLists));
+void ListStore::open_lists(size_t first) {
+  parts_.ids.resize(ivf_.nlist);
+  detector_.note_frame(parts_.ids.limit());
+  for (size_t list = first; list < ivf_.nlist; ++list) {
+    for (StoreListener* listener : listeners_) listener->opened(open(list));
+  }
+}
+
+void ListStore::subscribe(StoreListener& listener) {
+  for (size_t list = 0; list < ivf_.nlist; ++list) {
+    listener.opened(open(list));
+    listener.appended(open(list), 0);
+  }
+  listeners_.push_back(&listener);
+}
+
+void ListStore::copy_vector(Position position, float* out) const {
+  const ListView view = open(position.list);
+  const float* x = vector(view, position.offset, out);
+  if (x != out) std::copy_n(x, ivf_.d, out);
+}
+
+// Points the direct map's entry for `id` to `to`, or to nothing, if it now points to `from`.
+void ListStore::remap(idx_t id, Position from, std::optional<Position> to) {
+  faiss::DirectMap& map = ivf_.direct_map;
+  if (map.type == faiss::DirectMap::Array) {
+    if (map.array[id] == packed(from)) map.array[id] = to ? packed(*to) : -1;
+  } else if (const auto entry = map.hashtable.find(id);
+             entry != map.hashtable.end() && entry->second == packed(from)) {
+    if (to) {
+      entry->second = packed(*to);
+    } else {
+      map.hashtable.erase(entry);
+    }
+  }
 }
 
 std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
@@ -136,59 +140,40 @@ std::vector<Position> ListStore::sample(size_t count) const {
   return drawn;
 }
 
-ListStore::Mark ListStore::mark(const ListView& view) const {
-  if (view.size == 0) return {};
-  Mark mark{.size = view.size};
-  // Mapped ids may be unaligned.
-  std::memcpy(&mark.first_id, view.ids, sizeof(idx_t));
-  std::memcpy(&mark.last_id, view.ids + view.size - 1, sizeof(idx_t));
-  if (tracked_ != nullptr) {
-    mark.codes = view.codes;
-    mark.edits = tracked_->edits[view.list];
-  }
-  return mark;
-}
-
-template <class Edit>
-void ListStore::for_each_list(size_t n, size_t vectors, Edit edit) {
-  constexpr size_t kWorthThreads = 1000;
-  const ThreadLimit limit(tracked_ != nullptr && vectors >= kWorthThreads ? 0 : 1);
-  parallel_for(n, edit);
-}
-
-void ListStore::describe(size_t list, size_t first) {
+// The list's shape is left to be published.
+void ListStore::announce(size_t list, size_t first) try {
   const ListView view = open(list);
-  marks_[list] = kStale;  // should anything throw
-  codec_.resize(list, view.size);
-  codec_.describe(view, first);
+  for (StoreListener* listener : listeners_) listener->appended(view, first);
   if (first == 0) shapes_.clear(list);
-  std::vector<float> buffer(centroids_.d());
+  std::vector<float> buffer(view.size > first ? ivf_.d : 0);
   for (size_t i = first; i < view.size; ++i)
-    shapes_.count(list, codec_.decode(view, i, buffer.data()), 1);
-  marks_[list] = mark(view);
+    shapes_.count(list, codec().decode(view, i, buffer.data()), 1);
+  detector_.note(view);
+} catch (...) {
+  detector_.forget(ids().id(list));
+  throw;
 }
 
 size_t ListStore::catch_up() {
   std::vector<size_t> stale;
   size_t changed = 0;
-  for (size_t list = 0; list < marks_.size(); ++list) {
+  for (size_t list = 0; list < ivf_.nlist; ++list) {
     const ListView view = open(list);
     if (is_current(view)) continue;
     stale.push_back(list);
     const size_t before = shapes_.size(list);
-    const bool same_start = view.size > 0 && marks_[list].first_id == mark(view).first_id;
-    changed += std::max(view.size, before) - (same_start ? std::min(view.size, before) : 0);
+    changed += std::max(view.size, before) - (detector_.has_same_start(view) ? std::min(view.size, before) : 0);
   }
   try {
     parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
-      for (size_t i = first; i < end; ++i) describe(stale[i], 0);
+      for (size_t i = first; i < end; ++i) announce(stale[i], 0);
     });
   } catch (...) {
-    for (const size_t list : stale) marks_[list] = kStale;  // Their shapes are not published.
+    for (const size_t list : stale) detector_.forget(ids().id(list));  // None is published.
     throw;
   }
   for (const size_t list : stale) shapes_.publish(list);
-  lags_ = false;
+  detector_.all_lists_noted();
   return changed;
 }
 
@@ -213,19 +198,21 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
   }
   std::vector<Position> positions(lists.size());
   try {
-    for_each_list(touched, lists.size(), [&](size_t run) {
+    constexpr size_t kWorthThreads = 1000;
+    const ThreadLimit limit(tracked_ != nullptr && lists.size() >= kWorthThreads ? 0 : 1);
+    parallel_for(touched, [&](size_t run) {
       const size_t list = list_of(run);
-      const size_t described = is_current(open(list)) ? sizes[run] : 0;
+      const size_t known = is_current(open(list)) ? sizes[run] : 0;
       lists_->resize(list, sizes[run] + starts[run + 1] - starts[run]);
       for (size_t i = starts[run], offset = sizes[run]; i < starts[run + 1]; ++i, ++offset) {
         lists_->update_entry(list, offset, ids[order[i]], codes + order[i] * ivf_.code_size);
         positions[order[i]] = {static_cast<uint32_t>(list), static_cast<uint32_t>(offset)};
       }
-      describe(list, described);
+      announce(list, known);
     });
   } catch (...) {
     for (size_t run = 0; run < touched; ++run) {
-      marks_[list_of(run)] = kStale;
+      detector_.forget(parts_.ids.id(list_of(run)));
       lists_->resize(list_of(run), sizes[run]);
     }
     throw;
@@ -234,26 +221,25 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
   return positions;
 }
 
-// The side copy's part of erase_one(). FAISS's decoders allocate.
-bool ListStore::forget(Position position) try {
+// Returns false if it ran out of memory: FAISS's decoders allocate.
+bool ListStore::announce_erasure(Position position) try {
   const ListView view = open(position.list);
   decoded_.resize(centroids_.d());
-  shapes_.count(view.list, codec_.decode(view, position.offset, decoded_.data()), -1);
-  if (position.offset != view.size - 1) codec_.copy(view.list, view.size - 1, position.offset);
-  codec_.resize(view.list, view.size - 1);
+  shapes_.count(view.list, codec().decode(view, position.offset, decoded_.data()), -1);
+  for (StoreListener* listener : listeners_) listener->erasing(view, position.offset);
   return true;
 } catch (const std::bad_alloc&) {
   return false;
 }
 
-void ListStore::erase_one(Position position) {
+void ListStore::erase_entry(Position position) {
   const size_t list = position.list;
   const auto last = static_cast<uint32_t>(lists_->list_size(list) - 1);
   {
     const ListView view = open(list);
     if (!ivf_.direct_map.no()) {
-      remap(ivf_.direct_map, view.ids[position.offset], position, std::nullopt);
-      remap(ivf_.direct_map, view.ids[last], {position.list, last}, position);
+      remap(view.ids[position.offset], position, std::nullopt);
+      remap(view.ids[last], {position.list, last}, position);
     }
     if (position.offset != last)
       lists_->update_entry(list, position.offset, view.ids[last], view.code(last));
@@ -268,61 +254,36 @@ void ListStore::erase(std::span<Position> positions) {
     const size_t list = next->list;
     bool in_step = is_current(open(list));
     for (; next != positions.end() && next->list == list; ++next) {
-      in_step = in_step && forget(*next);
-      erase_one(*next);
+      in_step = in_step && announce_erasure(*next);
+      erase_entry(*next);
     }
-    marks_[list] = in_step ? mark(open(list)) : kStale;
-    if (in_step) shapes_.publish(list);
-    lags_ = lags_ || !in_step;
+    if (in_step) {
+      detector_.note(open(list));
+      shapes_.publish(list);
+    } else {
+      detector_.forget(ids().id(list));
+    }
   }
 }
 
 void ListStore::move(std::span<const Position> from, std::span<const idx_t> to, const idx_t* ids,
                      const uint8_t* codes, std::span<const uint32_t> emptied) {
-  std::vector<bool> is_emptied(marks_.size());
+  std::vector<bool> is_emptied(ivf_.nlist);
   for (const uint32_t list : emptied) is_emptied[list] = true;
   std::vector<Position> holes;
   std::ranges::copy_if(from, std::back_inserter(holes),
                        [&](Position p) { return !is_emptied[p.list]; });
   const std::vector<Position> placed = append(to, ids, codes);
-  for (size_t i = 0; i < from.size(); ++i) remap(ivf_.direct_map, ids[i], from[i], placed[i]);
+  for (size_t i = 0; i < from.size(); ++i) {
+    remap(ids[i], from[i], placed[i]);
+    for (StoreListener* listener : listeners_) listener->moved(from[i], placed[i]);
+  }
   for (const uint32_t list : emptied) {
     lists_->resize(list, 0);
-    codec_.resize(list, 0);
-    marks_[list] = {};
-    shapes_.clear(list);
+    announce(list, 0);  // Shrinking does not throw.
     shapes_.publish(list);
   }
   erase(holes);
-}
-
-void ListStore::add_lists() {
-  tracked_->set_count(ivf_.nlist);
-  marks_.resize(ivf_.nlist);
-  centroids_.add_lists();
-  shapes_.add_lists();
-  codec_.add_lists();
-}
-
-void ListStore::replace_by_last(size_t list) {
-  const size_t last = marks_.size() - 1;
-  const ListView view = open(last);
-  for (uint32_t i = 0; i < view.size; ++i) {
-    remap(ivf_.direct_map, view.ids[i], {static_cast<uint32_t>(last), i},
-          Position{static_cast<uint32_t>(list), i});
-  }
-  tracked_->swap_lists(list, last);
-  tracked_->set_count(last);
-  swap_erase(marks_, list);
-  centroids_.replace_by_last(list);
-  shapes_.replace_by_last(list);
-  codec_.replace_by_last(list);
-}
-
-void ListStore::release() {
-  if (tracked_ == nullptr || lists_->compute_ntotal() > 0) return;
-  tracked_->set_count(0);
-  tracked_->set_count(ivf_.nlist);
 }
 
 size_t ListStore::capacity(size_t list) const {
@@ -332,7 +293,7 @@ size_t ListStore::capacity(size_t list) const {
 
 void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
   std::vector<uint8_t> code;
-  for (size_t list = 0; list < marks_.size(); ++list) {
+  for (size_t list = 0; list < ivf_.nlist; ++list) {
     const ListView view = open(list);
     const bool current = is_current(view);
     for (size_t i = 0; i < view.size; ++i) {
@@ -343,15 +304,15 @@ void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
         lists_->update_entry(list, i, renamed(view.ids[i]), code.data());
       }
     }
-    if (current) marks_[list] = mark(open(list));
+    if (current) detector_.note(open(list));
   }
 }
 
 void ListStore::count_bytes(MemoryUse& bytes) const {
-  codec_.count_bytes(bytes);
-  bytes.routing += centroids_.bytes() + shapes_.bytes() + sizeof(Mark) * marks_.size();
+  codec().count_bytes(bytes);
+  bytes.routing += centroids_.bytes() + shapes_.bytes() + detector_.bytes();
   bytes.quantizers += sizeof(float) * centroids_.size() * centroids_.d();
-  for (size_t list = 0; list < marks_.size(); ++list)
+  for (size_t list = 0; list < ivf_.nlist; ++list)
     bytes.lists += capacity(list) + 2 * sizeof(std::vector<idx_t>);
   if (mirror_) bytes.lists += mirror_->packed_bytes();
   constexpr size_t kHashNode = 32;

@@ -6,13 +6,16 @@
 #include <cstdint>
 #include <memory>
 
+#include "faiss_ext/store/list_ids.h"
+
 namespace faiss_aps {
 
 /// One list, open for reading. Unlike FAISS's scoped pointers it can be moved.
 class ListView {
  public:
-  ListView(const faiss::InvertedLists& lists, size_t number)
+  ListView(const faiss::InvertedLists& lists, size_t number, ListId its_id = 0)
       : list(number),
+        id(its_id),
         size(lists.list_size(number)),
         code_size_(lists.code_size),
         lease_(nullptr, {}) {
@@ -24,7 +27,8 @@ class ListView {
 
   const uint8_t* code(size_t offset) const { return codes + offset * code_size_; }
 
-  size_t list;
+  size_t list;  ///< FAISS's number for it
+  ListId id;
   size_t size;
   const uint8_t* codes = nullptr;
   const faiss::idx_t* ids = nullptr;
