@@ -6,8 +6,10 @@ from typing import Any
 
 import ray
 
+from ._files import sync_folder, take_number
 from ._journal import ShardError
-from ._shard import Shard
+from ._layout import Layout
+from ._shard import Shard, StartError
 
 # Ray copies smaller arguments into each call, and would store larger ones once for each shard.
 INLINE_BYTES = 100_000
@@ -16,18 +18,32 @@ FIXED_OPTIONS = {"max_restarts": -1, "max_task_retries": -1, "max_concurrency": 
 
 
 class Actors:
-    def __init__(self, folders: list[Path], timeout: float, options: Mapping[str, Any]) -> None:
+    def __init__(self, timeout: float, options: Mapping[str, Any]) -> None:
         if not ray.is_initialized():  # Ray would quietly start a cluster of this machine alone.
             raise RuntimeError(
                 "call ray.init() first, to say which cluster the shards are to be on"
             )
         if fixed := FIXED_OPTIONS.keys() & options.keys():
             raise ValueError(f"actor_options cannot set {', '.join(sorted(fixed))}")
-        actor = ray.remote(Shard).options(
-            **{"scheduling_strategy": "SPREAD", **options, **FIXED_OPTIONS}
-        )
-        self.handles: list[Any] = [actor.remote(folder) for folder in folders]
+        self._options = {"scheduling_strategy": "SPREAD", **options, **FIXED_OPTIONS}
+        ray.remote(Shard).options(**self._options)  # Refuses bad ones before storage is touched.
+        self.handles: list[Any] = []
         self.timeout = timeout
+
+    def start(self, layout: Layout, storage: Path) -> None:
+        """Take every shard over. Ray restarts an actor with its first arguments, so one of an
+        earlier opening keeps its lower number, and can never take its shard back."""
+        openings = storage / "openings"
+        openings.mkdir(exist_ok=True)
+        sync_folder(storage)
+        opening = take_number(openings, "", ".opened")
+        actor = ray.remote(Shard).options(**self._options)
+        self.handles = [actor.remote(folder, opening) for folder in layout.folders(storage)]
+        try:
+            self.call_all("size")
+        except BaseException:
+            self.stop()
+            raise
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         """Call the shards named, each with its own arguments, and return all their answers."""
@@ -47,8 +63,21 @@ class Actors:
                 f"shards {sorted(pending[call] for call in late)} did not answer in "
                 f"{self.timeout} s: see that the cluster has room for them, or raise `timeout`"
             ) from None
+        except StartError:
+            self._restart_failed(pending)
+            raise
         except ray.exceptions.RayActorError as error:
             raise ShardError(f"a shard is gone, and Ray will not restart it: {error}") from error
+
+    def _restart_failed(self, pending: Mapping[Any, int]) -> None:
+        """Replace the processes that found no storage, so that a later call tries it again."""
+        for call, shard in pending.items():
+            try:
+                ray.get(call, timeout=0)
+            except StartError:
+                ray.kill(self.handles[shard], no_restart=False)
+            except (ray.exceptions.RayError, ShardError):
+                continue
 
     def call_all(self, method: str, *arguments: Any) -> list[Any]:
         return self.call(method, dict.fromkeys(range(len(self.handles)), arguments))

@@ -1,26 +1,27 @@
-"""One shard's folder on shared storage: a snapshot, and a file for each write since.
+"""A folder with a snapshot of one shard, and a file for each write since.
 
-    owner         names the one process that may serve the shard
     S-N.index     the index after write S, when N was the next automatic id
+    S.json        what the last writes up to S answered, by their tokens
     S.npz         write S
 
-A file appears under its name only once it is whole and synced.
+A file appears under its name only once it is whole and synced, and is never changed in place.
 """
 
-import os
-import uuid
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
+from .._arrays import Ids
 from .._index import Index
 from .._storage import read_index, write_index
+from ._files import new_file, numbers
 
 Record = dict[str, Any]
+Answers = dict[str, int]
 
 # A snapshot is due when the writes since the last reach this share of its size. That bounds both
 # the time to replay them and the bytes written for each byte added.
@@ -33,80 +34,48 @@ BYTES_PER_FILE = 16 << 10
 class ShardError(RuntimeError):
     """A shard cannot answer, so the call has no result."""
 
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    ids: Ids | None = None
+    """From `add`, the ids that it chose, if any shard may hold them."""
 
 
-@contextmanager
-def new_file(path: Path, replace: bool = False) -> Iterator[BinaryIO]:
-    """Give a file that gets its name when it is complete. Only `replace` lets it take another's."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            draft.replace(path)
-        else:
-            path.hardlink_to(draft)
-        sync_folder(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
+def all_files(folder: Path) -> list[Path]:
+    paths = (path for path in folder.glob("[0-9]*") if path.suffix in {".index", ".json", ".npz"})
+    return sorted(paths, key=numbers)
 
 
-def _numbers(path: Path) -> list[int]:
-    return [int(part) for part in path.stem.split("-")]
+def current_files(folder: Path) -> list[Path]:
+    """Return the newest snapshot, then its answers and the later writes, in order."""
+    paths = all_files(folder)
+    snapshots = [path for path in paths if path.suffix == ".index"]
+    if not snapshots:
+        raise ShardError("it has no snapshot")
+    last = numbers(snapshots[-1])[0]
+    answers = [path for path in paths if path.name == f"{last}.json"]
+    writes = [path for path in paths if path.suffix == ".npz" and numbers(path)[0] > last]
+    return [snapshots[-1], *answers, *writes]
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._name: bytes | None = None
         self._last = 0
         self._snapshot_bytes = 0
         self._bytes_since = 0
 
-    def claim(self) -> None:
-        """Become the owner, or check that no other process has since.
-
-        Ray may start a shard again while its old process lives on. The new one claims before it
-        reads, and the old one checks after it writes, so no write is acknowledged and then missed.
-        """
-        owner = self.folder / "owner"
-        if self._name is None:
-            name = uuid.uuid4().hex.encode()
-            with new_file(owner, replace=True) as file:
-                file.write(name)
-            self._name = name
-            for draft in self.folder.glob(".*.tmp"):  # left by a process that was killed
-                draft.unlink(missing_ok=True)
-        elif owner.read_bytes() != self._name:
-            raise ShardError(
-                f"another process has opened {self.folder} and now serves it: share one "
-                "ShardedIndex by passing it to tasks, or open the storage again to take it back"
-            )
-
-    def load(self) -> tuple[Index, int]:
-        """Return the newest snapshot and its next automatic id."""
-        newest = max(self.folder.glob("[0-9]*.index"), key=_numbers, default=None)
-        if newest is None:
-            raise ShardError("it has no snapshot")
-        self._last, next_id = _numbers(newest)
+    def load(self) -> tuple[Index, int, Answers]:
+        """Return what the newest snapshot was given."""
+        newest = current_files(self.folder)[0]
+        self._last, next_id = numbers(newest)
         self._snapshot_bytes, self._bytes_since = newest.stat().st_size, 0
-        return read_index(newest), next_id
+        path = self.folder / f"{self._last}.json"
+        return read_index(newest), next_id, json.loads(path.read_bytes()) if path.exists() else {}
 
     def replay(self) -> Iterator[Record]:
         """Yield the writes that followed the snapshot."""
-        for path in sorted(self.folder.glob("[0-9]*.npz"), key=_numbers):
-            [number] = _numbers(path)
-            if number <= self._last:
+        for path in current_files(self.folder):
+            if path.suffix != ".npz":
                 continue
+            [number] = numbers(path)
             if number != self._last + 1:
                 raise ShardError(f"{self._last + 1}.npz is missing")
             try:
@@ -131,11 +100,15 @@ class Journal:
         enough = max(LEAST_BYTES_BETWEEN_SNAPSHOTS, SNAPSHOT_SHARE * self._snapshot_bytes)
         return self._bytes_since >= enough
 
-    def snapshot(self, index: Index, next_id: int) -> None:
-        """Save the index, then delete what it makes needless."""
+    def snapshot(self, index: Index, next_id: int, answers: Answers) -> None:
+        if answers:
+            with new_file(self.folder / f"{self._last}.json", replace=True) as file:
+                file.write(json.dumps(answers).encode())
         path = self.folder / f"{self._last}-{next_id}.index"
         write_index(index, path)
         self._snapshot_bytes, self._bytes_since = path.stat().st_size, 0
-        for old in self.folder.glob("[0-9]*"):
-            if old != path and _numbers(old)[0] <= self._last:
-                old.unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        """Delete what the newest snapshot makes needless."""
+        for old in set(all_files(self.folder)).difference(current_files(self.folder)):
+            old.unlink(missing_ok=True)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from .._arrays import Ids
 from .._classes import index_factory
-from ._journal import Journal, new_file, sync_folder
+from ._files import new_file, sync_folder
+from ._journal import Journal
 
 MANIFEST = "index.json"
 VERSION = 1
@@ -40,7 +41,7 @@ class Layout:
             )
         for folder in self.folders(storage):
             folder.mkdir()
-            Journal(folder).snapshot(empty, 0)
+            Journal(folder).snapshot(empty, 0, {})
         with new_file(storage / MANIFEST) as file:
             file.write(json.dumps({"version": VERSION, **asdict(self)}).encode())
         sync_folder(storage.parent)

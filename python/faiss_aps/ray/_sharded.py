@@ -15,7 +15,7 @@ from .._parameters import SearchParameters
 from .._reports import MaintenanceReport, Statistics
 from .._selectors import Filter, as_selector, lists_ids
 from ._actors import Actors
-from ._journal import Record
+from ._journal import Record, ShardError
 from ._layout import Layout
 from ._records import selector_to_record
 
@@ -50,9 +50,9 @@ class ShardedIndex:
         shards = as_integer("shards", shards, 1, MOST_SHARDS)
         self._layout = Layout(as_integer("d", d, 1), description, metric, shards)
         folder = _folder(storage)
-        self._actors = Actors(self._layout.folders(folder), timeout, actor_options or {})
+        self._actors = Actors(timeout, actor_options or {})
         self._layout.create(folder)
-        self._actors.call_all("size")
+        self._actors.start(self._layout, folder)
 
     @classmethod
     def open(
@@ -66,8 +66,8 @@ class ShardedIndex:
         index = cls.__new__(cls)
         folder = _folder(storage)
         index._layout = Layout.read(folder)
-        index._actors = Actors(index._layout.folders(folder), timeout, actor_options or {})
-        index._actors.call_all("size")
+        index._actors = Actors(timeout, actor_options or {})
+        index._actors.start(index._layout, folder)
         return index
 
     def close(self) -> None:
@@ -116,7 +116,15 @@ class ShardedIndex:
         largest = max(next_id for _, next_id in self._actors.call_all("size")) - 1
         [first] = self._write("reserve", {0: {"largest": largest, "count": len(x)}})
         ids = first + np.arange(len(x), dtype=np.int64)
-        self.add_with_ids(x, ids)
+        try:
+            self.add_with_ids(x, ids)
+        except ShardError as error:
+            failure = ShardError(
+                f"some shards may hold their part of ids {first} to {ids[-1]}: finish with "
+                f"add_with_ids(x, error.ids), as another add would store those twice. {error}"
+            )
+            failure.ids = ids
+            raise failure from error
         return ids
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike) -> None:

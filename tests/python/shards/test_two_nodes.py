@@ -1,9 +1,11 @@
 """Four shards on a real cluster. Run these through benchmarks/cluster.py, as ctest does."""
 
 import os
+import pickle
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -134,6 +136,26 @@ def test_a_search_raises_when_a_shard_does_not_answer(sharded, queries):
     assert sharded.ntotal == len(BASE)
 
 
+def test_an_add_that_fails_can_be_finished(sharded, queries, monkeypatch):
+    frozen, write = places(sharded)[2][1], ShardedIndex.add_with_ids
+
+    def write_to_a_frozen_shard(*arguments):
+        os.kill(frozen, signal.SIGSTOP)
+        sharded.timeout = 1
+        try:
+            write(*arguments)
+        finally:
+            os.kill(frozen, signal.SIGCONT)
+            sharded.timeout = 120
+
+    monkeypatch.setattr(ShardedIndex, "add_with_ids", write_to_a_frozen_shard)
+    with pytest.raises(ShardError, match="did not answer") as failure:
+        sharded.add(queries[:50])
+    sharded.upsert(queries[:50], failure.value.ids)
+    assert sharded.remove_ids(failure.value.ids) == 50
+    assert sharded.ntotal == len(BASE)
+
+
 def test_shards_move_when_their_node_is_lost(cluster, sharded, queries):
     [node] = cluster.worker_nodes
     assert node.node_id in {place for place, _ in places(sharded)}
@@ -163,3 +185,30 @@ def test_inner_product_merges_largest_first(cluster, tmp_path, queries):
         index.add(BASE[:300])
         found = index.search(queries[:20], 5)[1]
     assert (found == np.argsort(-queries[:20] @ BASE[:300].T)[:, :5]).all()
+
+
+def test_a_superseded_actor_that_restarts_stays_superseded(cluster, tmp_path):
+    with ShardedIndex(D, tmp_path, 1) as old, ShardedIndex.open(tmp_path) as new:
+        new.add_with_ids(BASE[:5], IDS[:5])
+        [(_, process)] = places(old)
+        os.kill(process, signal.SIGKILL)
+        with pytest.raises(ShardError, match="another process"):
+            old.reset()
+        assert places(old)[0][1] != process
+        assert_holds(pickle.loads(pickle.dumps(new)), IDS[:5], BASE[:5])
+
+
+def test_a_shard_that_restarts_without_its_storage_recovers(cluster, tmp_path):
+    with ShardedIndex(D, tmp_path / "here", 1) as index:
+        index.add_with_ids(BASE[:5], IDS[:5])
+        (tmp_path / "here").rename(tmp_path / "away")
+        os.kill(places(index)[0][1], signal.SIGKILL)
+        with pytest.raises(ShardError, match="every node must be able"):
+            index.reset()
+        (tmp_path / "away").rename(tmp_path / "here")
+        for _ in range(100):  # Its restart is not immediate.
+            with suppress(ShardError):
+                index.statistics()
+                break
+            time.sleep(0.1)
+        assert_holds(index, IDS[:5], BASE[:5])
