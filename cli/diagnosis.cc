@@ -42,9 +42,10 @@ Finding too_few_probes(const Symptoms& seen) {
         absl::StrFormat("Raise it: `faiss-aps upgrade INDEX -o NEW --recall %.4g`.", seen.goal)};
   }
   if (seen.target) {
-    return {"too_few_probes", evidence + " The index has not yet learned from queries like these.",
-            "Its audits correct that within about a thousand searches. To do it now: "
-            "`faiss-aps upgrade INDEX -o NEW --queries QUERIES`."};
+    return {
+        "too_few_probes", evidence + " The index has not yet learned from queries like these.",
+        "Each new process needs about a thousand searches to correct that. To save the correction: "
+        "`faiss-aps upgrade INDEX -o NEW --queries QUERIES`."};
   }
   // A target above the ceiling cannot be met. With none named, an index aims just below it.
   const std::string target =

@@ -176,8 +176,13 @@ Symptoms measure(const Subject& subject, const Exam& exam, Symptoms seen, Json& 
 void conclude(const Symptoms& seen, Json& report) {
   const std::vector<Finding> findings = diagnose(seen);
   report["goal"] = seen.goal;
-  report["meets_goal"] = !seen.is_short(seen.recall);
-  report["cause"] = findings.empty() ? "none" : findings[0].cause;
+  // With no ceiling, measured or saved, recall is only known to be no higher than what was seen.
+  const bool falls_short = seen.is_short(seen.recall);
+  if (falls_short || report.contains("ceiling") || report["index"].contains("ceiling")) {
+    report["meets_goal"] = !falls_short;
+    report["cause"] = "none";
+  }
+  if (!findings.empty()) report["cause"] = findings[0].cause;
   for (const auto& [cause, evidence, remedy] : findings)
     report["findings"].push_back({{"cause", cause}, {"evidence", evidence}, {"remedy", remedy}});
 }
@@ -204,6 +209,9 @@ Json inspect(const InspectOptions& options) {
   }
   Vectors queries = read_queries(options, whole, subject);
   report["queries_from"] = queries.rows > 0 ? "file" : "stored vectors";
+  // Each real query meets the index as it was saved, as the first ones of a new process do. Stored
+  // vectors only stand in for queries: their own lossy codes mislead the stop rule until audited.
+  if (queries.rows > 0 && whole.adaptive != nullptr) whole.adaptive->learning = false;
   const Exam exam(subject, std::move(queries), *options.queries.most, options.k);
   report["queries"] = exam.size();
   report["k"] = exam.k();

@@ -82,9 +82,11 @@ std::string describe_inspection(const Json& report) {
   if (report.contains("lists")) text += describe_lists(report["lists"]);
   if (report.contains("recall")) text += describe_recall(report);
   if (report.contains("note")) text += "\n" + paragraph(report["note"]);
-  if (report["meets_goal"].is_null()) return text;
-  absl::StrAppendFormat(&text, "\nIt %s a recall of %.4g%s.\n",
-                        report["meets_goal"].get<bool>() ? "meets" : "falls short of",
+  if (!report.contains("goal")) return text;
+  const char* verdict = "may or may not meet";
+  if (const Json& meets = report["meets_goal"]; !meets.is_null())
+    verdict = meets.get<bool>() ? "meets" : "falls short of";
+  absl::StrAppendFormat(&text, "\nIt %s a recall of %.4g%s.\n", verdict,
                         report["goal"].get<double>(),
                         report.contains("ceiling") ? "" : ", as far as the file alone shows");
   const char* heading = "Cause";

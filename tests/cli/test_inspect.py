@@ -3,7 +3,20 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pytest
-from program import BASE, QUERIES, TRUTH, exact, mixture, recall, refusal, report, run, stock, unit
+from program import (
+    BASE,
+    QUERIES,
+    TRUTH,
+    exact,
+    found,
+    mixture,
+    recall,
+    refusal,
+    report,
+    run,
+    stock,
+    unit,
+)
 
 ORIGINALS = ("--base", "base.npy", "--queries", "queries.npy")
 IP = faiss.METRIC_INNER_PRODUCT
@@ -49,9 +62,9 @@ def test_an_over_compressed_index_is_named_with_its_ceiling():
 
 def test_two_faults_are_both_named_and_the_larger_comes_first():
     stock("i", "IVF64,SQ4", nprobe=1)
-    found = report("inspect", "i", *ORIGINALS)
-    assert causes(found) == ["too_few_probes", "compression"]
-    assert "--recall" not in found["findings"][0]["remedy"]  # The goal is above the ceiling.
+    got = report("inspect", "i", *ORIGINALS)
+    assert causes(got) == ["too_few_probes", "compression"]
+    assert "--recall" not in got["findings"][0]["remedy"]  # The goal is above the ceiling.
 
 
 def test_check_gives_an_exit_code():
@@ -60,6 +73,31 @@ def test_check_gives_an_exit_code():
     stock("i", "IVF64,Flat", nprobe=2)
     assert not report("inspect", "i", "--check", code=3)["meets_goal"]
     run("inspect", "i", "--check", "--recall", 0.5)
+
+
+def test_check_judges_what_a_new_process_gets():
+    unlike = np.mean([mixture(500, seed) for seed in range(5, 9)], axis=0)
+    np.save("unlike.npy", unlike)
+    run("build", "base.npy", "-o", "i", "--recall", 0.9)
+    got = report("inspect", "i", "--queries", "unlike.npy", "--check", code=3)
+    ids = []
+    for few in np.split(unlike, 25):
+        np.save("few.npy", few)
+        ids.extend(found("i", queries="few.npy"))
+    assert got["recall"]["mean"] == pytest.approx(recall(ids, exact(BASE, unlike)), abs=0.015)
+    assert "--queries" in got["findings"][0]["remedy"]
+    run("upgrade", "i", "-o", "mended", "--queries", "unlike.npy")
+    run("inspect", "mended", "--queries", "unlike.npy", "--check")
+
+
+def test_check_does_not_pass_codes_whose_loss_is_unknown():
+    stock("i", "IVF64,PQ4x4np", nprobe=64)
+    got = report("inspect", "i", "--check", code=3)
+    assert got["recall"]["mean"] > 0.95
+    assert (got["meets_goal"], got["cause"]) == (None, None)
+    assert "may or may not meet" in run("inspect", "i").stdout
+    stock("i", "IVF64,SQ8", nprobe=64)
+    run("inspect", "i", "--base", "base.npy", "--check")
 
 
 def test_the_histogram_holds_the_lists():
