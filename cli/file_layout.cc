@@ -4,6 +4,9 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
 #include <map>
 #include <regex>
 #include <string_view>
@@ -32,6 +35,62 @@ uint64_t little_endian(std::string_view bytes) {
   return value;
 }
 
+// The first of `count` 32-bit words: enough of them to tell what kind of number they are.
+std::vector<int32_t> sample_words(std::istream& file, uint64_t at, uint64_t count) {
+  constexpr uint64_t kSample = 4096;
+  const std::string bytes = read_at(file, at, 4 * std::min(count, kSample));
+  std::vector<int32_t> words(bytes.size() / 4);
+  if (!words.empty()) std::memcpy(words.data(), bytes.data(), 4 * words.size());
+  return words;
+}
+
+// Read as a float, an integer below 2^23 in size is subnormal, or NaN if it is negative.
+bool is_small_integer(int32_t word) { return word != 0 && word > -(1 << 23) && word < (1 << 23); }
+
+// Read as an integer, a float of such a size is above 7e8 in size.
+bool is_ordinary_float(int32_t word) {
+  const float size = std::abs(std::bit_cast<float>(word));
+  return size > 1e-10F && size < 1e10F;
+}
+
+// Only the extension tells int32 from float32, so the numbers must bear it out.
+void check_kind(std::istream& file, const Layout& layout, Part part) {
+  if (layout.width != 4) return;
+  std::vector<int32_t> words =
+      sample_words(file, layout.start, layout.whole_rows * layout.row_bytes() / 4);
+  for (size_t i = 0; layout.counted_rows && i < words.size(); i += layout.columns + 1) words[i] = 0;
+  std::erase(words, 0);
+  if (words.empty()) return;
+  if (layout.kind == 'f' && std::ranges::all_of(words, is_small_integer))
+    reject("its numbers are integers, and not floats: rename it to .ivecs or .ibin");
+  const bool is_vectors = part == Part::base || part == Part::queries;  // An id may be that large.
+  if (layout.kind == 'i' && is_vectors && std::ranges::all_of(words, is_ordinary_float))
+    reject("its numbers are floats, and not integers: rename it to .fvecs or .fbin");
+}
+
+// An .ibin of int64 is as long as one of int32 ids and then their float32 distances.
+bool holds_int64(std::istream& file, const Layout& layout) {
+  const uint64_t count = layout.rows * layout.columns;
+  if (std::ranges::any_of(sample_words(file, layout.start + 4 * count, count), is_small_integer))
+    return true;
+  const std::vector<int32_t> words = sample_words(file, layout.start, 2 * count);
+  for (size_t high = 1; high < words.size(); high += 2) {
+    if (words[high] != 0) return false;
+  }
+  return true;
+}
+
+// Whether the file is whole rows, and the first of them each start with the dimension.
+bool has_counted_rows(std::istream& file, uint64_t size, uint64_t dimension, size_t width) {
+  constexpr uint64_t kSample = 16;
+  const uint64_t row = 4 + dimension * width;
+  if (dimension == 0 || size % row != 0) return false;
+  for (uint64_t at = row; at < std::min(size, kSample * row); at += row) {
+    if (little_endian(read_at(file, at, 4)) != dimension) return false;
+  }
+  return true;
+}
+
 // The first two 32-bit words, and whether each family could explain them and the file's size.
 struct Header {
   uint64_t first;
@@ -41,10 +100,8 @@ struct Header {
 
   Header(std::istream& file, uint64_t size, size_t width)
       : first(little_endian(read_at(file, 0, 4))), second(little_endian(read_at(file, 4, 4))) {
-    const uint64_t row = 4 + first * width;
     fits_bin = second > 0 && second <= kMostColumns && size == 8 + first * second * width;
-    fits_vecs = first > 0 && size % row == 0 &&
-                (size == row || little_endian(read_at(file, row, 4)) == first);
+    fits_vecs = has_counted_rows(file, size, first, width);
   }
 };
 
@@ -56,14 +113,32 @@ Layout vecs_layout(std::istream& file, uint64_t size, Layout layout) {
   }
   if (header.first == 0 || header.first > kMostColumns)
     reject("its first row claims %d dimensions, so it is not a vecs file", header.first);
+  // Narrower rows are looked for even if these fit: three of 8 bytes pass for one of 8 floats.
+  for (const size_t width : {1, 2, 4, 8}) {
+    if (width == layout.width || (header.fits_vecs && width > layout.width)) continue;
+    if (has_counted_rows(file, size, header.first, width) && size > 4 + header.first * width) {
+      reject(
+          "its rows hold %d-bit numbers, and its extension says %d-bit: .bvecs is for 8 bits, "
+          ".fvecs and .ivecs for 32, and .npy for any",
+          8 * width, 8 * layout.width);
+    }
+  }
   layout.counted_rows = true;
   layout.columns = header.first;
+  // Also where only the first row is wanted, the second shows whether that ends where it should.
+  if (const std::string next = read_at(file, layout.row_bytes(), 4);
+      next.size() == 4 && little_endian(next) != header.first) {
+    reject(
+        "its dimension changes from %d to %d at row 1: is the extension right for its type of "
+        "number?",
+        header.first, little_endian(next));
+  }
   layout.whole_rows = size / layout.row_bytes();
   layout.rows = (size + layout.row_bytes() - 1) / layout.row_bytes();
   return layout;
 }
 
-Layout bin_layout(std::istream& file, uint64_t size, Layout layout) {
+Layout bin_layout(std::istream& file, uint64_t size, Layout layout, Part part) {
   const Header header(file, size, layout.width);
   if (header.fits_vecs && !header.fits_bin) {
     reject("it has the rows of a vecs file (dimension %d): rename it to .fvecs, .bvecs or .ivecs",
@@ -79,6 +154,13 @@ Layout bin_layout(std::istream& file, uint64_t size, Layout layout) {
   const uint64_t declared = layout.rows * layout.row_bytes();
   const uint64_t held = size - layout.start;
   layout.distances_follow = layout.kind == 'i' && layout.width == 4 && held == 2 * declared;
+  if (layout.distances_follow && held > 0 && (part == Part::ids || holds_int64(file, layout))) {
+    reject(
+        "it has 8 bytes for each number, as int64 has, and an .ibin holds int32: save it with "
+        "astype('int32'), or as a .npy");
+  }
+  if (const uint64_t count = layout.rows * layout.columns; held < declared && held % count == 0)
+    layout.fitting_width = held / count;
   if (held > declared && !layout.distances_follow) {
     reject(
         "its header declares %d rows of %d, which is %d bytes, but %d follow: is the extension "
@@ -110,7 +192,10 @@ Layout npy_layout(std::istream& file, uint64_t size, Part part) {
   layout.big_endian = type[1] == ">";
   layout.kind = type.str(2)[0];
   layout.width = std::stoul(type[3]);
-  layout.by_column = std::regex_search(text, std::regex(R"('fortran_order':\s*True)"));
+  std::smatch order;
+  if (!std::regex_search(text, order, std::regex(R"('fortran_order':\s*(True|False))")))
+    reject("its header does not say whether it is in Fortran order");
+  layout.by_column = order[1] == "True";
 
   std::smatch shape;
   if (!std::regex_search(text, shape, std::regex(R"('shape':\s*\(([^)]*)\))")))
@@ -131,7 +216,15 @@ Layout npy_layout(std::istream& file, uint64_t size, Part part) {
   layout.whole_rows = std::min(layout.rows, (size - layout.start) / layout.row_bytes());
   if (layout.by_column && layout.whole_rows < layout.rows)
     reject("it is cut, and in Fortran order no row of it is whole");
-  return layout;
+  const uint64_t end = layout.start + layout.whole_rows * layout.row_bytes();
+  if (layout.whole_rows < layout.rows || end == size) return layout;
+  if (read_at(file, end, kNpyMagic.size()) == kNpyMagic) {
+    reject("a second array follows its first, of shape (%s): concatenate them, and save that",
+           axes);
+  }
+  reject(
+      "%d bytes follow its array of shape (%s), so its header does not describe it: save it again",
+      size - end, axes);
 }
 
 }  // namespace
@@ -155,8 +248,10 @@ Layout read_layout(std::istream& file, uint64_t size, const std::string& extensi
         ".npy, .hdf5 and .h5",
         extension);
   }
-  return extension.ends_with("vecs") ? vecs_layout(file, size, type->second)
-                                     : bin_layout(file, size, type->second);
+  const Layout layout = extension.ends_with("vecs") ? vecs_layout(file, size, type->second)
+                                                    : bin_layout(file, size, type->second, part);
+  check_kind(file, layout, part);
+  return layout;
 }
 
 }  // namespace faiss_aps::cli

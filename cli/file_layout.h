@@ -20,7 +20,8 @@ struct Layout {
   uint64_t start = 0;
   uint64_t rows = 0;  ///< as declared
   uint64_t columns = 0;
-  uint64_t whole_rows = 0;  ///< that the file really holds
+  uint64_t whole_rows = 0;   ///< that the file really holds
+  size_t fitting_width = 0;  ///< if not 0, a smaller width at which no row would be missing
 
   uint64_t row_bytes() const { return columns * width + (counted_rows ? sizeof(int32_t) : 0); }
 };

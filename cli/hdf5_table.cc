@@ -69,7 +69,8 @@ std::string text_attribute(hid_t file, const char* name) {
   const Handle attribute(H5Aopen(file, name, H5P_DEFAULT));
   const Handle type(H5Aget_type(attribute));
   const Handle space(H5Aget_space(attribute));
-  if (H5Tget_class(type) != H5T_STRING || H5Sget_simple_extent_npoints(space) != 1) return "";
+  if (H5Tget_class(type) != H5T_STRING || H5Sget_simple_extent_npoints(space) != 1)
+    reject("its attribute \"%s\" is not one string", name);
   if (checked(H5Tis_variable_str(type)) > 0) {
     char* text = nullptr;
     checked(H5Aread(attribute, type, static_cast<void*>(&text)));
@@ -105,7 +106,9 @@ class Hdf5Table final : public Table {
     read_as(H5T_NATIVE_FLOAT, first, count, to);
   }
   void read(size_t first, size_t count, int64_t* to) override {
-    read_as(H5T_NATIVE_INT64, first, count, to);
+    // HDF5 would clamp what is too large. This way it turns negative, as no valid id is.
+    const bool is_unsigned = H5Tget_sign(Handle(H5Dget_type(dataset_))) == H5T_SGN_NONE;
+    read_as(is_unsigned ? H5T_NATIVE_UINT64 : H5T_NATIVE_INT64, first, count, to);
   }
 
  private:

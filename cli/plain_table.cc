@@ -46,7 +46,8 @@ class PlainTable final : public Table {
     rows = layout_.rows;
     whole_rows = layout_.whole_rows;
     columns = layout_.columns;
-    integers = layout_.kind != 'f';
+    integers = layout_.kind == 'i' || layout_.kind == 'u';
+    fitting_width = layout_.fitting_width;
   }
 
   void read(size_t first, size_t count, float* to) override { read_as(first, count, to); }

@@ -26,6 +26,7 @@ class Table {
   uint64_t rows = 0;        ///< as declared
   uint64_t whole_rows = 0;  ///< that the file really holds
   uint64_t columns = 0;
+  size_t fitting_width = 0;  ///< if not 0, the bytes of a number at which no row would be missing
   bool integers = false;
   std::string metric;  ///< as the file names it, if it does
 

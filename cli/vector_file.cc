@@ -70,8 +70,13 @@ VectorFile::VectorFile(std::string name, Part part, std::optional<size_t> first_
     if (rows_ <= whole) return;
     table_->explain_cut();
     const char* option = part == Part::base ? "--rows" : "--max-queries";
-    reject("it is cut: of its %d rows of %d numbers, only %d are whole%s", table_->rows, columns(),
-           whole,
+    const std::string doubt =
+        table_->fitting_width == 0
+            ? ""
+            : absl::StrFormat(", or has the wrong extension for numbers of %d bits",
+                              8 * table_->fitting_width);
+    reject("it is cut%s: of its %d rows of %d numbers, only %d are whole%s", doubt, table_->rows,
+           columns(), whole,
            whole == 0 || part == Part::ids
                ? ""
                : absl::StrFormat(". To use the first %d rows, pass %s %d", whole, option, whole));
@@ -80,13 +85,16 @@ VectorFile::VectorFile(std::string name, Part part, std::optional<size_t> first_
 
 std::optional<std::string> VectorFile::metric() const {
   if (table_->metric.empty()) return std::nullopt;
-  const std::map<std::string, std::string> known{{"euclidean", "l2"},   {"l2", "l2"},
-                                                 {"angular", "cosine"}, {"cosine", "cosine"},
-                                                 {"dot", "ip"},         {"ip", "ip"}};
+  // VIBE's "normalized" is the cosine of vectors that are of unit length already.
+  const std::map<std::string, std::string> known{
+      {"euclidean", "l2"}, {"l2", "l2"}, {"angular", "cosine"}, {"cosine", "cosine"},
+      {"dot", "ip"},       {"ip", "ip"}, {"normalized", "ip"}};
   const auto found = known.find(absl::AsciiStrToLower(table_->metric));
   if (found == known.end()) {
-    reject("\"%s\" is for the distance \"%s\", and only euclidean, angular and dot are searched",
-           name_, table_->metric);
+    reject(
+        "\"%s\" is for the distance \"%s\", and only euclidean, l2, angular, cosine, dot, ip and "
+        "normalized are searched",
+        name_, table_->metric);
   }
   return found->second;
 }
@@ -96,7 +104,7 @@ Matrix<T> VectorFile::read(size_t first, size_t count) const {
   Matrix<T> matrix;
   naming_file(name_, [&] {
     if (std::is_integral_v<T> && !table_->integers)
-      reject("it holds floats, where ids are expected");
+      reject("it holds floats or booleans, where ids are expected");
     count = std::min(count, rows_ - first);
     if (count > matrix.values.max_size() / columns()) reject("it claims %d rows", count);
     matrix = Matrix<T>(count, columns());

@@ -11,14 +11,17 @@ from program import BASE, QUERIES, TRUTH, exact, found, recall, refusal, report,
 
 def data_set(path, distance="euclidean", base=BASE, dtype="f4", **storage):
     """As ann-benchmarks writes one: vectors as they came, and distances that are not squared."""
-    scale = unit if distance == "angular" else np.asarray
-    squares, neighbours = faiss.knn(scale(QUERIES), scale(base), 50)
+    scale = unit if distance in ("angular", "cosine") else np.asarray
+    base = unit(base) if distance == "normalized" else base
+    metric = faiss.METRIC_INNER_PRODUCT if distance in ("ip", "normalized") else faiss.METRIC_L2
+    keys, neighbours = faiss.knn(scale(QUERIES), scale(base), 50, metric=metric)
+    distances = np.sqrt(keys) if metric == faiss.METRIC_L2 else -keys
     with h5py.File(path, "w") as file:
         file.attrs["distance"] = distance
         file.create_dataset("train", data=base.astype(dtype), **storage)
         file["test"] = QUERIES.astype(dtype)
         file["neighbors"] = neighbours.astype("i4")
-        file["distances"] = np.sqrt(squares).astype(dtype)
+        file["distances"] = distances.astype(dtype)
 
 
 def recall_against(truth, *options, queries="queries.npy"):
@@ -64,7 +67,16 @@ def test_hdf5_gives_its_train_set(options):
     assert np.array_equal(stored("a.HDF5:test", "--rows", 7), QUERIES[:7])
 
 
-@pytest.mark.parametrize(("distance", "metric"), [("euclidean", "l2"), ("angular", "cosine")])
+@pytest.mark.parametrize(
+    ("distance", "metric"),
+    [
+        ("euclidean", "l2"),
+        ("angular", "cosine"),
+        ("cosine", "cosine"),
+        ("ip", "ip"),
+        ("normalized", "ip"),
+    ],
+)
 def test_hdf5_gives_its_metric_queries_and_truth(distance, metric):
     data_set("a.hdf5", distance)
     assert report("build", "a.hdf5", "-o", "i", "--recall", 1)["index"]["metric"] == metric
@@ -97,7 +109,10 @@ def test_hdf5_that_is_refused():
         file["words"] = ["a", "b"]
         file["cube"] = np.zeros((2, 2, 2))
         file["holes"] = [[1, 2], [3, np.nan]]
+    with h5py.File("coded.h5", "w") as file:
+        file["train"], file.attrs["distance"] = BASE[:50], 1
     causes = {
+        "coded.h5": "not one string",
         "bits.hdf5": '"hamming"',
         "lzf.hdf5": "gzip",
         "cut.hdf5": "truncated",
@@ -113,6 +128,15 @@ def test_hdf5_that_is_refused():
         assert message.count("\n") == 1
 
 
+def test_an_id_beyond_63_bits_is_refused():
+    ids = np.array([1, 2**63 + 5], "u8")
+    np.save("ids.npy", ids)
+    with h5py.File("ids.h5", "w") as file:
+        file["ids"] = ids
+    for name in "ids.npy", "ids.h5":
+        assert "row 1" in refusal("build", "base.npy", "--rows", 2, "--ids", name, "-o", "i")
+
+
 def test_truth_files():
     stock("i", "IVF64,Flat", nprobe=2)
     np.c_[np.full(500, 10), TRUTH].astype("i4").tofile("t.ivecs")
@@ -120,7 +144,9 @@ def test_truth_files():
     np.save("beyond.npy", exact(np.r_[BASE, QUERIES], QUERIES))
     np.save("narrow.npy", TRUTH[:, :5])
     np.save("short.npy", TRUTH[:100])
+    Path("wide.ibin").write_bytes(np.array(TRUTH.shape, "i4").tobytes() + TRUTH.tobytes())
     causes = {
+        "wide.ibin": "int64",
         "beyond.npy": "id 10499",
         "narrow.npy": "-k 5",
         "short.npy": "--max-queries 100",

@@ -94,6 +94,45 @@ TEST_F(VectorFile, NamesTheCauseOfARefusal) {
               HasSubstr("No such file"));
 }
 
+TEST_F(VectorFile, RefusesBytesAfterTheLastRow) {
+  const std::string array = npy("<f4", "(2, 3)") + floats_;
+  EXPECT_THAT(error("two.npy", array + array), HasSubstr("second array"));
+  EXPECT_THAT(error("appended.npy", array + floats_), HasSubstr("24 bytes follow"));
+  EXPECT_THAT(error("fortran.npy", npy("<f4", "(1, 3)", true) + floats_), HasSubstr("12 bytes"));
+  EXPECT_THAT(error("a.fbin", fbin_ + "\n"), HasSubstr("25 follow"));
+  EXPECT_THAT(error("a.fvecs", fvecs_ + "\n"), HasSubstr("only 2 are whole"));
+}
+
+TEST_F(VectorFile, TellsInt64FromIdsWithDistances) {
+  for (const int64_t first : {0LL, -1LL, 100'000'000LL, 1'000'000'000'000LL}) {
+    const std::string ids = bytes<int64_t>({first, first + 1, first + 2, first + 3});
+    for (const std::string& shape : {words({1, 4}), words({2, 2}), words({4, 1})})
+      EXPECT_THAT(error("a.ibin", shape + ids), HasSubstr("int64")) << first;
+  }
+  for (const float distance : {0.F, -0.5F, 1e-12F, 3e30F})
+    expect_table("a.ibin", words({2, 3, 1, 2, 3, 4, 5, 6}) + bytes(std::vector(6, distance)));
+  const std::string hashes = folder_.write("ids.ibin", words({3, 1}) + floats_);
+  EXPECT_THAT(error_of([&] { cli::VectorFile(hashes, cli::Part::ids); }), HasSubstr("int64"));
+}
+
+TEST_F(VectorFile, RefusesAnotherTypeOfNumberThanItsExtensionSays) {
+  const std::string doubles = words({3}) + bytes<double>({1, 2, 3});
+  const std::string eight = words({8}) + "abcdefgh";
+  EXPECT_THAT(error("a.fvecs", doubles + doubles), HasSubstr("64-bit"));
+  EXPECT_THAT(error("a.fvecs", eight + eight + eight), HasSubstr("hold 8-bit"));
+  EXPECT_THAT(error("a.bvecs", fvecs_), HasSubstr("hold 32-bit"));
+  EXPECT_THAT(error("a.fvecs", words({3, 1, 0, -3, 3, 4, 5, 6})), HasSubstr("are integers"));
+  EXPECT_THAT(error("a.fbin", words({2, 3, 1, 2, 3, 4, 5, 6})), HasSubstr("are integers"));
+  EXPECT_THAT(error("a.ivecs", fvecs_), HasSubstr("are floats"));
+  EXPECT_THAT(error("a.ibin", fbin_), HasSubstr("are floats"));
+  EXPECT_THAT(error("a.fbin", words({1, 3}) + doubles.substr(4)), HasSubstr("extension"));
+  EXPECT_THAT(error("a.fbin", words({4, 3}) + floats_), HasSubstr("numbers of 16 bits"));
+  const std::string wide = folder_.write("a.ivecs", bytes<int64_t>({3, 7, 8, 9}));
+  EXPECT_THAT(error_of([&] { read_matrix<int64_t>(wide, 1); }), HasSubstr("extension"));
+  const std::string mask = folder_.write("mask.npy", npy("|b1", "(2,)") + "\1\1");
+  EXPECT_THAT(error_of([&] { read_matrix<int64_t>(mask); }), HasSubstr("booleans"));
+}
+
 TEST_F(VectorFile, SizesAbove4GBAreCountedRight) {
   const std::string path = folder_.write("huge.fvecs", fvecs_);
   std::filesystem::resize_file(path, uint64_t{5} << 30);  // sparse
