@@ -8,10 +8,10 @@ target_link_libraries(faiss_aps_sql_arguments PUBLIC
   absl::str_format absl::strings nlohmann_json::nlohmann_json)
 
 add_library(faiss_aps_sqlite MODULE cursor.cc extension.cc loading.cc mirror.cc module.cc nearest.cc
-  plan.cc rowids.cc statement.cc store.cc table.cc)
+  plan.cc rankings.cc rowids.cc statement.cc store.cc table.cc)
 target_include_directories(faiss_aps_sqlite SYSTEM PRIVATE ${SQLite_HEADERS})
 target_link_libraries(faiss_aps_sqlite PRIVATE
-  faiss_aps::c faiss_aps_sql_arguments absl::cleanup absl::flat_hash_set)
+  faiss_aps::c faiss_aps_sql_arguments absl::cleanup absl::flat_hash_map absl::flat_hash_set)
 target_link_options(faiss_aps_sqlite PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(faiss_aps_sqlite PROPERTIES

@@ -9,6 +9,7 @@ void Cursor::start(int flags, const char* roles, std::span<sqlite3_value*> value
   nearest_.reset();
   scanning_.reset();
   table_.check_version();
+  flags_ = flags;
   query_ = read_query(flags, roles, values, table_.options);
   const Rowids& rowids = query_.rowids;
   if (query_.statistics != nullptr) {
@@ -28,7 +29,7 @@ void Cursor::start(int flags, const char* roles, std::span<sqlite3_value*> value
 }
 
 void Cursor::take_hit() {
-  if (const Nearest::Hit* hit = nearest_->current()) rowid_ = hit->id;
+  if (const Hit* hit = nearest_->current()) rowid_ = hit->id;
 }
 
 void Cursor::advance() {
@@ -50,14 +51,23 @@ void Cursor::read_embedding(sqlite3_context* out) {
   }
 }
 
-// What is left unset is NULL.
+// NULL for a missing value would silently fail a condition that SQLite has not shown to the plan.
 void Cursor::read(int column, sqlite3_context* out) {
-  if (column == kEmbedding) read_embedding(out);
-  if (!nearest_ || sqlite3_vtab_nochange(out) != 0) return;
-  if (column == kDistance) sqlite3_result_double(out, nearest_->current()->distance);
-  if (column == kK && query_.k) sqlite3_result_int64(out, *query_.k);
-  if (column == kRecall && query_.recall) sqlite3_result_double(out, *query_.recall);
-  if (column == kConfidence && query_.confidence) sqlite3_result_double(out, *query_.confidence);
+  if (column == kEmbedding) {
+    read_embedding(out);
+  } else if (column == kCommand || sqlite3_vtab_nochange(out) != 0) {
+    return;
+  } else if (column == kDistance && nearest_) {
+    sqlite3_result_double(out, nearest_->current()->distance);
+  } else if (column == kK && query_.k) {
+    sqlite3_result_int64(out, *query_.k);
+  } else if (column == kRecall && query_.recall) {
+    sqlite3_result_double(out, *query_.recall);
+  } else if (column == kConfidence && query_.confidence) {
+    sqlite3_result_double(out, *query_.confidence);
+  } else if (nearest_ || (flags_ & kUpdates) == 0) {  // An older UPDATE FROM reads all columns.
+    refuse_unset(column, nearest_.has_value());
+  }
 }
 
 }  // namespace faiss_aps::sqlite

@@ -28,6 +28,7 @@ class Cursor : public sqlite3_vtab_cursor {
   void read_embedding(sqlite3_context* out);
 
   Table& table_;
+  int flags_ = 0;
   Query query_;
   std::optional<int64_t> rowid_;
   std::optional<Nearest> nearest_;

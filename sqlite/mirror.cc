@@ -31,6 +31,7 @@ FaissApsIndex* Mirror::current() {
   const Change newest = store_.newest_change();
   const bool is_current = index_ && !followed_.empty() && followed_.back().seq == newest.seq &&
                           followed_.back().nonce == newest.nonce;
+  if (!is_current) rankings_ = {};
   if (!is_current && !follow(newest) && !load(newest)) rebuild();
   if (!stale_.empty()) {
     std::ranges::sort(stale_);
@@ -88,6 +89,7 @@ void Mirror::adopt(Index index, int64_t holds_seq) {
   const std::vector<Change> log = store_.changes_after(-1);
   followed_.assign(log.begin(), log.end());
   stale_.clear();
+  rankings_ = {};
   for (const Change& change : log) {
     if (change.seq > holds_seq) stale_.push_back(change.id);
   }

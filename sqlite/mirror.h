@@ -12,6 +12,7 @@
 
 #include "sqlite/call.h"
 #include "sqlite/options.h"
+#include "sqlite/rankings.h"
 #include "sqlite/store.h"
 
 namespace faiss_aps::sqlite {
@@ -22,6 +23,9 @@ class Mirror {
 
   /// The index of the rows as the current transaction sees them. Valid until the next call.
   FaissApsIndex* current();
+
+  /// Of searches in the index that current() last gave. They are forgotten when it changes.
+  Rankings& rankings() { return rankings_; }
 
   /// Trains a new index.
   void rebuild();
@@ -43,6 +47,7 @@ class Mirror {
   Store& store_;
   const Options& options_;
   Index index_;
+  Rankings rankings_;
   std::deque<Change> followed_;  // the log as the index knows it
   std::vector<int64_t> stale_;   // rows to read again; they stay here if that fails
   bool saved_is_damaged_ = false;

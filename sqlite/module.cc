@@ -75,7 +75,23 @@ void add_write_methods(sqlite3_module& methods) {
   methods.xRollback = end_transaction;
 }
 
+// SQLite calls this for a MATCH that it could not give to a plan.
+void refuse_match(sqlite3_context* context, int /*argc*/, sqlite3_value** /*argv*/) {
+  sqlite3_result_error(
+      context,
+      "this MATCH cannot be a search: write one \"embedding MATCH ?\" for each use "
+      "of the table, joined to other conditions by AND. In an outer join, put it "
+      "in this table's ON clause. Its value must not come from a table that CROSS "
+      "JOIN or LEFT JOIN puts later",
+      -1);
+}
+
 void add_read_methods(sqlite3_module& methods) {
+  methods.xFindFunction = [](sqlite3_vtab* /*table*/, int /*argc*/, const char* name,
+                             decltype(&refuse_match)* function, void** /*context*/) {
+    *function = refuse_match;
+    return static_cast<int>(sqlite3_stricmp(name, "match") == 0);
+  };
   methods.xBestIndex = [](sqlite3_vtab* table, sqlite3_index_info* info) {
     int verdict = SQLITE_OK;
     const int code = guarded(table->zErrMsg, [&] { verdict = choose_plan(*info); });

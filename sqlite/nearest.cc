@@ -1,8 +1,12 @@
 #include "sqlite/nearest.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
+#include <utility>
 
 namespace faiss_aps::sqlite {
 namespace {
@@ -26,31 +30,52 @@ float radius_beyond(double distance, Metric metric) {
   return std::nextafter(static_cast<float>(score), -INFINITY);
 }
 
+template <class T>
+void append_bytes(std::string& out, std::span<const T> values) {
+  out.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+}
+
 }  // namespace
 
 Nearest::Nearest(Table& table, Query& query, bool in_order)
-    : table_(table),
-      query_(query),
-      in_order_(in_order),
-      k_(query.vector.empty() ? 0 : query.k.value_or(query.limit > 0 ? query.limit : kFirstK)) {
+    : table_(table), query_(query), in_order_(in_order && !query.k) {
   FaissApsParameters* made = nullptr;
   call_(faiss_aps_parameters_new, &made);
   parameters_.reset(made);
   if (query.recall) call_(faiss_aps_parameters_set_recall_target, made, *query.recall);
   if (query.confidence) call_(faiss_aps_parameters_set_confidence, made, *query.confidence);
-  make_filter();
-  if (k_ > 0 && !query.k && query.limit == 0 && !in_order && std::isfinite(query.farthest))
-    search_range();
-  search_until_found();
+  Rowids& rowids = query.rowids;
+  if (rowids.least >= rowids.most && !rowids.listed) rowids.listed = {{rowids.least}};
+  if (rowids.listed) std::erase_if(*rowids.listed, [&](int64_t id) { return !rowids.spans(id); });
+  if (query.vector.empty() || query.k == 0 || (rowids.listed && rowids.listed->empty())) {
+    ranking_ = std::make_shared<Ranking>(Ranking{.is_complete = true});
+    return;
+  }
+  const FaissApsIndex* index = table_.mirror.current();
+  ranking_ = table_.mirror.rankings().find(key());
+  search_until_found(index);
+}
+
+bool Nearest::is_range() const {
+  return !query_.k && query_.limit == 0 && !in_order_ && std::isfinite(query_.farthest);
+}
+
+// All that tells one search from another. LIMIT does not, so pages of any size share a ranking.
+std::string Nearest::key() const {
+  const Rowids& rowids = query_.rowids;
+  std::string key{static_cast<char>(in_order_), static_cast<char>(is_range())};
+  append_bytes<int64_t>(key, {{query_.k.value_or(-1), rowids.least, rowids.most}});
+  append_bytes<double>(
+      key, {{query_.recall.value_or(-1), query_.confidence.value_or(-1), query_.farthest}});
+  append_bytes<float>(key, query_.vector);
+  if (rowids.listed) append_bytes<int64_t>(key, *rowids.listed);
+  return key;
 }
 
 void Nearest::make_filter() {
   Rowids& rowids = query_.rowids;
   FaissApsFilter* made = nullptr;
-  if (rowids.least >= rowids.most && !rowids.listed) rowids.listed = {{rowids.least}};
   if (rowids.listed) {
-    std::erase_if(*rowids.listed, [&](int64_t id) { return !rowids.spans(id); });
-    if (rowids.listed->empty()) k_ = 0;
     call_(faiss_aps_filter_ids, &made, rowids.listed->size(), rowids.listed->data());
   } else if (rowids.is_bounded() && (rowids.most < kLast || !table_.store.contains(kLast))) {
     call_(faiss_aps_filter_range, &made, rowids.least, std::min(rowids.most, kLast - 1) + 1);
@@ -67,8 +92,7 @@ void Nearest::make_filter() {
 
 // A wider search adds only its farther results, which are the ones that it misses most. Halving the
 // misses makes up for that. Lossy codes may allow no higher target.
-void Nearest::aim_higher() {
-  const FaissApsIndex* index = table_.mirror.current();
+void Nearest::aim_higher(const FaissApsIndex* index) {
   if (faiss_aps_has_layout(index) == 0) return;
   float target = 0;
   call_(faiss_aps_get_recall_target, index, &target);
@@ -76,59 +100,75 @@ void Nearest::aim_higher() {
         (1 + query_.recall.value_or(target)) / 2);
 }
 
-void Nearest::search() {
-  if (!std::exchange(is_first_, false)) aim_higher();
-  const FaissApsIndex* index = table_.mirror.current();
+// Adds the rows that are new to the ranking. Equal distances go by rowid.
+void Nearest::append(std::vector<Hit> found) {
+  std::vector<Hit>& hits = ranking_->hits;
+  if (!hits.empty()) {
+    absl::flat_hash_set<int64_t> given(hits.size());
+    for (const Hit& hit : hits) given.insert(hit.id);
+    std::erase_if(found, [&](const Hit& hit) {
+      return given.contains(hit.id) || (in_order_ && hit.distance < hits.back().distance);
+    });
+  }
+  std::ranges::sort(found);
+  hits.insert(hits.end(), found.begin(), found.end());
+  table_.mirror.rankings().count(found.size());
+}
+
+void Nearest::search(const FaissApsIndex* index) {
+  int64_t wanted = query_.k.value_or(query_.limit > 0 ? query_.limit : kFirstK);
+  if (ranking_->searched_k > 0) {
+    wanted = std::max(wanted, kGrowth * ranking_->searched_k);
+    aim_higher(index);
+  }
   const int64_t rows = faiss_aps_ntotal(index);
-  const int64_t k = std::clamp<int64_t>(rows, 1, k_);
+  const int64_t k = std::clamp<int64_t>(rows, 1, wanted);
   std::vector<float> scores(k);
   std::vector<int64_t> ids(k);
   call_(faiss_aps_search_with_params, index, 1, query_.vector.data(), k, parameters_.get(),
         scores.data(), ids.data());
-  k_ = query_.k || k >= rows ? 0 : kGrowth * k;
-  hits_.reserve(k);
+  std::vector<Hit> found;
+  found.reserve(k);
   for (int64_t i = 0; i < k; ++i) {
     const double distance = distance_from(scores[i], table_.options.metric);
     // A missing result is known by its score, as -1 is a rowid like any other.
-    if (std::abs(scores[i]) == std::numeric_limits<float>::max() || distance > query_.farthest) {
-      k_ = 0;
+    if (std::abs(scores[i]) == std::numeric_limits<float>::max() || distance > query_.farthest)
       break;
-    }
-    if (!given_.contains(ids[i]) && !(in_order_ && distance < reached_))
-      hits_.push_back({ids[i], distance});
+    found.push_back({distance, ids[i]});
   }
+  const bool is_last = query_.k || k >= rows || std::ssize(found) < k;
+  append(std::move(found));
+  ranking_->searched_k = k;
+  ranking_->is_complete = is_last;
 }
 
-void Nearest::search_range() {
+void Nearest::search_range(const FaissApsIndex* index) {
   const Metric metric = table_.options.metric;
   FaissApsRangeResult* made = nullptr;
   call_(faiss_aps_range_result_new, &made, 1);
   const RangeResult result(made);
-  call_(faiss_aps_range_search_with_params, table_.mirror.current(), 1, query_.vector.data(),
+  call_(faiss_aps_range_search_with_params, index, 1, query_.vector.data(),
         radius_beyond(query_.farthest, metric), parameters_.get(), made);
   const size_t* lims = nullptr;
   const float* scores = nullptr;
   const int64_t* ids = nullptr;
   call_(faiss_aps_range_result_get, made, &lims, &scores, &ids);
-  hits_.reserve(lims[1]);
-  for (size_t i = 0; i < lims[1]; ++i) hits_.push_back({ids[i], distance_from(scores[i], metric)});
-  std::ranges::sort(hits_, {}, &Hit::distance);
-  k_ = 0;
+  std::vector<Hit> found(lims[1]);
+  for (size_t i = 0; i < lims[1]; ++i) found[i] = {distance_from(scores[i], metric), ids[i]};
+  append(std::move(found));
+  ranking_->is_complete = true;
 }
 
-void Nearest::search_until_found() {
-  while (at_ == hits_.size() && k_ > 0) {
-    for (const Hit& hit : hits_) given_.insert(hit.id);
-    if (!hits_.empty()) reached_ = hits_.back().distance;
-    hits_.clear();
-    at_ = 0;
-    search();
+void Nearest::search_until_found(const FaissApsIndex* index) {
+  while (current() == nullptr && !ranking_->is_complete) {
+    make_filter();
+    is_range() ? search_range(index) : search(index);
   }
 }
 
 void Nearest::advance() {
   ++at_;
-  search_until_found();
+  if (current() == nullptr && !ranking_->is_complete) search_until_found(table_.mirror.current());
 }
 
 }  // namespace faiss_aps::sqlite

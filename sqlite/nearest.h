@@ -5,37 +5,38 @@
 // A bound on the distance with no order and no limit asks for all such rows: one range search.
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
-
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "sqlite/call.h"
 #include "sqlite/plan.h"
+#include "sqlite/rankings.h"
 #include "sqlite/table.h"
 
 namespace faiss_aps::sqlite {
 
 class Nearest {
  public:
-  struct Hit {
-    int64_t id;
-    double distance;
-  };
-
   /// With `in_order`, a row is left out if a wider search finds it only after a farther one.
   Nearest(Table& table, Query& query, bool in_order);
 
   /// Null after the last.
-  const Hit* current() const { return at_ < hits_.size() ? &hits_[at_] : nullptr; }
+  const Hit* current() const {
+    return at_ < ranking_->hits.size() ? &ranking_->hits[at_] : nullptr;
+  }
   void advance();
 
  private:
+  bool is_range() const;
+  std::string key() const;
   void make_filter();
-  void aim_higher();
-  void search();
-  void search_range();
-  void search_until_found();
+  void aim_higher(const FaissApsIndex* index);
+  void append(std::vector<Hit> found);
+  void search(const FaissApsIndex* index);
+  void search_range(const FaissApsIndex* index);
+  void search_until_found(const FaissApsIndex* index);
 
   Table& table_;
   Query& query_;
@@ -43,12 +44,8 @@ class Nearest {
   Call call_;
   Filter filter_;
   Parameters parameters_;
-  int64_t k_;  // of the next search, or 0 if there is none
-  bool is_first_ = true;
-  std::vector<Hit> hits_;
+  std::shared_ptr<Ranking> ranking_;
   size_t at_ = 0;
-  absl::flat_hash_set<int64_t> given_;
-  double reached_ = -INFINITY;
 };
 
 }  // namespace faiss_aps::sqlite

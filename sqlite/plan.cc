@@ -1,6 +1,7 @@
 #include "sqlite/plan.h"
 
 #include <algorithm>
+#include <string_view>
 
 #include "sqlite/error.h"
 #include "sqlite/table.h"
@@ -24,56 +25,94 @@ enum Role : char {
   kShare = 'c',
   kFarthest = 'd',
   kLimit = 'l',
+  kOffset = 'o',
   kStatistics = 's',
+  kMisusedCount = 'K',
+  kMisusedTarget = 'R',
+  kMisusedShare = 'C',
 };
 
-// Only the order of these matters. We do not count the rows.
-constexpr double kScanCost = 1e6;
+// We do not count the rows. SQLite can split an OR into one plan for each branch, which would make
+// several searches of one. So no two plans together cost less than a search, or give fewer rows.
 constexpr double kSearchCost = 1e3;
-constexpr double kLookUpCost = 5;
+constexpr int kSearchRows = 2;
+constexpr double kLookUpCost = kSearchCost;
+constexpr double kScanRows = 1e6;
+constexpr double kCostPerRow = kLookUpCost / 5;
 constexpr double kRowsPerBound = 4;
-constexpr int kSearchRows = 10;
 
-using Constraint = sqlite3_index_info::sqlite3_index_constraint;
+// An older SQLite shows the plan of an OR's branch only that branch, and so no MATCH. Such a plan
+// must lose to a search even if that has to wait for several large tables.
+constexpr double kPenaltyForNoSearch = 1e60;
+constexpr uint64_t kSearchColumns = 1 << kDistance | 1 << kK | 1 << kRecall | 1 << kConfidence;
 
-Role role_of(const Constraint& term) {
-  if (term.op == SQLITE_INDEX_CONSTRAINT_LIMIT || term.op == SQLITE_INDEX_CONSTRAINT_OFFSET)
-    return kLimit;
+// sqlite3_vtab_in() tells IN from = only among this many constraints.
+constexpr int kMostConstraints = 32;
+
+Role role_of(sqlite3_index_info& info, int position) {
+  const auto& term = info.aConstraint[position];
+  if (term.op == SQLITE_INDEX_CONSTRAINT_LIMIT) return kLimit;
+  if (term.op == SQLITE_INDEX_CONSTRAINT_OFFSET) return kOffset;
+  const bool is_list = sqlite3_vtab_in(&info, position, -1) != 0;
+  const bool is_equal = term.op == kEqual && !is_list;
   const bool is_upper = term.op == kAtMost || term.op == kBelow;
-  if (term.iColumn == kRowid &&
-      (is_upper || term.op == kEqual || term.op == kAbove || term.op == kAtLeast)) {
-    return static_cast<Role>(term.op);
+  const bool is_lower = term.op == kAtLeast || term.op == kAbove;
+  switch (term.iColumn) {
+    case kRowid:
+      if (is_list) return kList;
+      return is_equal || is_upper || is_lower ? static_cast<Role>(term.op) : kNone;
+    case kEmbedding:
+      return term.op == SQLITE_INDEX_CONSTRAINT_MATCH ? kVector : kNone;
+    case kDistance:
+      return is_upper ? kFarthest : kNone;
+    case kK:
+      return is_equal ? kCount : kMisusedCount;
+    case kRecall:
+      return is_equal ? kTarget : kMisusedTarget;
+    case kConfidence:
+      return is_equal ? kShare : kMisusedShare;
+    default:
+      return is_equal ? kStatistics : kNone;
   }
-  if (term.iColumn == kEmbedding && term.op == SQLITE_INDEX_CONSTRAINT_MATCH) return kVector;
-  if (term.iColumn == kDistance && is_upper) return kFarthest;
-  if (term.op != kEqual) return kNone;
-  if (term.iColumn == kK) return kCount;
-  if (term.iColumn == kRecall) return kTarget;
-  if (term.iColumn == kConfidence) return kShare;
-  return term.iColumn == kCommand ? kStatistics : kNone;
 }
 
-bool defines_search(char role) {
-  return role == kVector || role == kCount || role == kTarget || role == kShare;
-}
+bool has(std::string_view roles, char role) { return roles.find(role) != std::string_view::npos; }
+
+bool is_setting(char role) { return role == kCount || role == kTarget || role == kShare; }
 
 bool compares_rowid(char role) { return role != kNone && role <= kAtLeast; }
 
-void estimate(sqlite3_index_info& info, const std::string& roles, bool searches) {
+// A plan may take a constraint, or must, or must leave it to SQLite.
+enum class Use : uint8_t { never, if_usable, always };
+
+// `all` holds the role of each constraint.
+Use use_of(char role, std::string_view all) {
+  const bool searches = has(all, kVector);
+  const bool counts = searches && has(all, kCount);
+  if (role == kNone) return Use::never;
+  if (role == kVector || is_setting(role)) return searches ? Use::always : Use::if_usable;
+  if (role == kFarthest || role == kLimit || role == kOffset)
+    return searches && !counts ? Use::if_usable : Use::never;
+  if (!counts) return Use::if_usable;
+  if (role == kEqual) return Use::never;
+  return role == kList || compares_rowid(role) ? Use::always : Use::if_usable;
+}
+
+void estimate(sqlite3_index_info& info, std::string_view roles) {
   const auto comparisons = static_cast<double>(std::ranges::count_if(roles, compares_rowid));
-  if (searches) {
-    // A comparison raises the cost, so it is taken only if it needs no other table. Otherwise a
-    // join on rowid could become a search for each row of that table, and find every one.
-    info.estimatedCost = kSearchCost * (1 + comparisons);
-    if (roles.find(kList) != std::string::npos) info.estimatedCost /= 2;
+  if (has(roles, kVector)) {
+    // Without k, a join on rowid could be a search for each row of the other table. That is slow.
+    info.estimatedCost = kSearchCost * (has(roles, kCount) ? 1 : 1 + comparisons);
+    if (has(roles, kList) && !has(roles, kCount)) info.estimatedCost /= 2;
     info.estimatedRows = kSearchRows;
-  } else if (roles.find(kEqual) != std::string::npos) {
+  } else if (has(roles, kEqual)) {
     info.estimatedCost = kLookUpCost;
     info.estimatedRows = 1;
     info.idxFlags = SQLITE_INDEX_SCAN_UNIQUE;
   } else {
-    info.estimatedCost = kScanCost / std::pow(kRowsPerBound, comparisons);
-    info.estimatedRows = static_cast<int64_t>(info.estimatedCost);
+    const double rows = kScanRows / std::pow(kRowsPerBound, std::min(comparisons, 2.0));
+    info.estimatedCost = kCostPerRow * rows;
+    info.estimatedRows = static_cast<int64_t>(rows);
   }
 }
 
@@ -117,7 +156,9 @@ void read_value(char role, sqlite3_value* value, const Options& options, Query& 
         query.farthest = std::min(query.farthest, sqlite3_value_double(value));
       break;
     case kLimit:
-      query.limit += std::clamp<int64_t>(sqlite3_value_int64(value), 0, INT32_MAX);
+      query.limit = std::max<int64_t>(sqlite3_value_int64(value), 0);
+      break;
+    case kOffset:  // Each page must begin with the same search. It is taken to get the LIMIT.
       break;
     case kList:
       query.rowids.list(value);
@@ -134,26 +175,48 @@ void read_value(char role, sqlite3_value* value, const Options& options, Query& 
 
 }  // namespace
 
+void refuse_unset(int column, bool searches) {
+  if (!searches) {
+    refuse(
+        "distance, k, recall and confidence belong to a search: add \"embedding MATCH ?\". In an "
+        "outer join, put it in this table's ON clause. Its value must not come from a table that "
+        "CROSS JOIN or LEFT JOIN puts later");
+  }
+  const char* form = "k = 10";
+  if (column == kRecall) form = "recall = 0.9";
+  if (column == kConfidence) form = "confidence = 0.9";
+  refuse(
+      "a search takes this setting only as \"%s\", joined to its MATCH by AND. Its value must not "
+      "come from a table that CROSS JOIN or LEFT JOIN puts later",
+      form);
+}
+
 int choose_plan(sqlite3_index_info& info) {
-  const std::span terms(info.aConstraint, info.nConstraint);
-  const bool searches = std::ranges::count(terms, kVector, role_of) > 0;
+  std::string all;
+  for (int i = 0; i < info.nConstraint; ++i) all.push_back(role_of(info, i));
+  const bool searches = has(all, kVector);
+  if (searches && has(all, kCount) && all.find(kEqual, kMostConstraints) != std::string::npos)
+    refuse("a search with k takes at most %d conditions on its table", kMostConstraints);
   std::string roles;
   for (int i = 0; i < info.nConstraint; ++i) {
-    Role role = role_of(terms[i]);
-    // Without all that defines it, a search would be another search.
-    if (searches && defines_search(role) && terms[i].usable == 0) return SQLITE_CONSTRAINT;
-    const bool is_hint = role == kFarthest || role == kLimit;
-    if (role == kNone || terms[i].usable == 0 || (is_hint && !searches) ||
-        (defines_search(role) && roles.find(role) != std::string::npos)) {
-      continue;
-    }
-    if (searches && role == kEqual && sqlite3_vtab_in(&info, i, 1) != 0) role = kList;
+    const char role = all[i] == kList && !searches ? char{kEqual} : all[i];
+    const Use use = use_of(role, all);
+    const bool is_usable = info.aConstraint[i].usable != 0;
+    if (use == Use::always && !is_usable) return SQLITE_CONSTRAINT;
+    // SQLite compares a second value of a setting with the first.
+    const bool is_repeat = (role == kVector || is_setting(role)) && has(roles, role);
+    if (use == Use::never || !is_usable || is_repeat) continue;
+    if (role == kList) sqlite3_vtab_in(&info, i, 1);
+    const bool is_hint = role == kFarthest || role == kLimit || role == kOffset;
     roles.push_back(role);
     info.aConstraintUsage[i] = {static_cast<int>(roles.size()),
                                 static_cast<unsigned char>(!is_hint)};
   }
-  info.idxNum = (searches ? kSearch : 0) | ((info.colUsed & 1) != 0 ? kReadsEmbedding : 0);
-  estimate(info, roles, searches);
+  info.idxNum = (searches ? kSearch : 0) | ((info.colUsed & 1) != 0 ? kReadsEmbedding : 0) |
+                (~info.colUsed == 0 ? kUpdates : 0);
+  estimate(info, roles);
+  if ((info.idxNum & (kSearch | kUpdates)) == 0 && (info.colUsed & kSearchColumns) != 0)
+    info.estimatedCost *= kPenaltyForNoSearch;
   take_order(info, searches);
   info.idxStr = sqlite3_mprintf("%s", roles.c_str());
   info.needToFreeIdxStr = 1;
@@ -162,12 +225,15 @@ int choose_plan(sqlite3_index_info& info) {
 
 Query read_query(int flags, const char* roles, std::span<sqlite3_value*> values,
                  const Options& options) {
+  // Not in choose_plan(), where an error would also end the plans that SQLite only considers.
+  const bool searches = (flags & kSearch) != 0;
+  if (!searches && std::ranges::any_of(std::string_view(roles), is_setting))
+    refuse_unset(kK, searches);
+  if (has(roles, kMisusedCount)) refuse_unset(kK, searches);
+  if (has(roles, kMisusedTarget)) refuse_unset(kRecall, searches);
+  if (has(roles, kMisusedShare)) refuse_unset(kConfidence, searches);
   Query query;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if ((flags & kSearch) == 0 && defines_search(roles[i]))
-      refuse("k, recall and confidence belong to a search: add \"embedding MATCH ?\"");
-    read_value(roles[i], values[i], options, query);
-  }
+  for (size_t i = 0; i < values.size(); ++i) read_value(roles[i], values[i], options, query);
   return query;
 }
 

@@ -64,8 +64,8 @@ def test_filters_meet_the_target(db, condition, among):
 @pytest.mark.parametrize(
     ("condition", "ids"),
     [
-        ("rowid in (7)", [7]),
-        ("rowid = 7.0", [7]),
+        ("rowid in (select 7)", [7]),
+        ("rowid between 7.0 and 7", [7]),
         ("rowid in (7, '8', 9.5, null, 'x', 7, -3)", [7, 8]),
         ("rowid in (1, 2, 3) and rowid in (2, 3, 4)", [2, 3]),
         ("rowid in (select 1 where 0)", []),
@@ -139,8 +139,8 @@ def test_a_join_gives_the_same_rows_in_any_order(db, source):
     assert column(db, sql, Q) == [i for i in nearest(ROWS, Q, 100) if i % 20 == 3]
 
 
-def test_a_table_that_is_forced_first_filters_each_search(db):
-    sql = """select distance from docs left join v on v.rowid = id and embedding match ? and k = 1
+def test_without_k_a_join_gives_the_distance_of_any_row(db):
+    sql = """select distance from docs left join v on v.rowid = id and embedding match ?
              where id < 3"""
     assert column(db, sql, Q) == pytest.approx(np.linalg.norm(ROWS[:3] - Q, axis=1))
 
