@@ -7,8 +7,8 @@ target_include_directories(faiss_aps_sql_arguments PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(faiss_aps_sql_arguments PUBLIC
   absl::str_format absl::strings nlohmann_json::nlohmann_json)
 
-add_library(faiss_aps_sqlite MODULE cursor.cc extension.cc loading.cc mirror.cc module.cc nearest.cc
-  plan.cc rankings.cc rowids.cc statement.cc store.cc table.cc)
+add_library(faiss_aps_sqlite MODULE cursor.cc drift.cc extension.cc loading.cc mirror.cc module.cc
+  nearest.cc plan.cc rankings.cc rowids.cc statement.cc store.cc table.cc)
 target_include_directories(faiss_aps_sqlite SYSTEM PRIVATE ${SQLite_HEADERS})
 target_link_libraries(faiss_aps_sqlite PRIVATE
   faiss_aps::c faiss_aps_sql_arguments absl::cleanup absl::flat_hash_map absl::flat_hash_set)

@@ -28,7 +28,7 @@ class Rows {
     const std::span vector(out, options_.dim);
     id = row_.integer(0);
     store_.decode(id, row_.bytes(1), vector);
-    if (options_.metric == Metric::cosine) normalise(vector);
+    fit_to_index(vector, options_);
     return true;
   }
 
@@ -127,10 +127,19 @@ Index empty_index(const Options& options) {
 Index build_index(Store& store, const Options& options) {
   Index index = empty_index(options);
   Batch batch(index.get(), store, faiss_aps_add_with_ids);
-  Rows rows(store, options);
   std::vector<float> vector(options.dim);
-  for (int64_t id = 0; rows.next(id, vector.data());) batch.add(id, vector);
-  batch.flush();
+  // The first batch is spread over the whole table, whose rows may be in any order.
+  const size_t stride = 1 + store.count() / (kBatchBytes / (vector.size() * sizeof(float)));
+  const auto add_rows = [&](bool of_first_batch) {
+    Rows rows(store, options);
+    size_t position = 0;
+    for (int64_t id = 0; rows.next(id, vector.data()); ++position) {
+      if ((position % stride == 0) == of_first_batch) batch.add(id, vector);
+    }
+    batch.flush();
+  };
+  add_rows(true);
+  if (stride > 1) add_rows(false);
   return index;
 }
 
@@ -160,7 +169,7 @@ void refresh_rows(FaissApsIndex* index, Store& store, const Options& options,
   std::vector<float> vector(options.dim);
   for (const int64_t id : ids) {
     if (store.get(id, vector)) {
-      if (options.metric == Metric::cosine) normalise(vector);
+      fit_to_index(vector, options);
       batch.add(id, vector);
     } else {
       gone.push_back(id);

@@ -1,8 +1,10 @@
 #include "sqlite/mirror.h"
 
 #include <algorithm>
+#include <bit>
 #include <ctime>
 
+#include "sqlite/drift.h"
 #include "sqlite/loading.h"
 
 namespace faiss_aps::sqlite {
@@ -24,6 +26,14 @@ constexpr int64_t kErasedSeconds = 3600;
 // follow it past a save.
 constexpr int64_t kLeastKept = 4 * kFew;
 constexpr int64_t kRowsPerKept = 8;
+
+// Codes are trained again after a change for every two rows, or sooner if one row in 64 is a
+// misfit, which costs about 0.01 of recall. Looking for those reads every rowid, so it waits for
+// one change in 32 rows. Each cost is thus constant for each change.
+constexpr int64_t kRowsPerChangeOfTraining = 2;
+constexpr int64_t kRowsPerMisfit = 64;
+constexpr int64_t kRowsPerChangeOfCheck = 32;
+constexpr int64_t kMinChangesPerCheck = 128;
 
 }  // namespace
 
@@ -54,6 +64,9 @@ bool Mirror::follow(const Change& newest) {
                           : std::ranges::partition_point(followed_, is_logged);
   if (undone == followed_.begin()) return false;
   const int64_t shared_seq = std::prev(undone)->seq;
+  // The codes may have been trained again by another connection, or on rows that were rolled back.
+  if (options_.has_trained_codes && (oldest > trained_seq_ || shared_seq < trained_seq_))
+    return false;
   const int64_t differences = (followed_.end() - undone) + (newest.seq - shared_seq);
   if (differences > std::max(kFew, faiss_aps_ntotal(index_.get()) / 2)) return false;
 
@@ -75,14 +88,42 @@ bool Mirror::load(const Change& newest) {
   saved_is_damaged_ = index == nullptr;
   if (saved_is_damaged_) return false;
   adopt(std::move(index), state.saved_seq);
+  trained_seq_ = store_.oldest_seq();
   ++loads_;
   return true;
 }
 
 void Mirror::rebuild() {
   index_ = nullptr;
-  adopt(build_index(store_, options_), store_.newest_change().seq);
+  trained_seq_ = store_.newest_change().seq;
+  adopt(build_index(store_, options_), trained_seq_);
   ++builds_;
+}
+
+void Mirror::begin_writing() {
+  if (options_.has_trained_codes) checked_seq_ = store_.newest_change().seq;
+}
+
+void Mirror::train_if_due() {
+  if (!options_.has_trained_codes) return;
+  const int64_t newest = store_.newest_change().seq;
+  const int64_t known_rows =
+      std::max(store_.state().saved_rows, index_ ? faiss_aps_ntotal(index_.get()) : 0);
+  // Checks fall on multiples of a step, so that connections which each write little share them.
+  const int64_t step = std::max<int64_t>(
+      kMinChangesPerCheck, std::bit_floor<uint64_t>(known_rows / kRowsPerChangeOfCheck));
+  const bool is_check = newest / step != checked_seq_ / step;
+  if (is_check && codes_are_stale(newest)) rebuild();
+  checked_seq_ = newest;
+}
+
+bool Mirror::codes_are_stale(int64_t newest_seq) {
+  const FaissApsIndex* index = current();
+  const int64_t rows = faiss_aps_ntotal(index);
+  const int64_t changes = newest_seq - trained_seq_;
+  if (changes >= std::max(kFew, rows / kRowsPerChangeOfTraining)) return true;
+  const double allowed = static_cast<double>(rows) / kRowsPerMisfit;
+  return changes > 0 && count_misfits(index, store_, options_, trained_seq_) > allowed;
 }
 
 void Mirror::adopt(Index index, int64_t holds_seq) {
@@ -99,7 +140,9 @@ void Mirror::adopt(Index index, int64_t holds_seq) {
 bool Mirror::save_is_due(const State& state) {
   const int64_t rows_per_change =
       state.saved_form == SavedForm::whole ? kRowsPerChangeOfWhole : kRowsPerChangeOfLayout;
-  return saved_is_damaged_ ||
+  const bool has_newer_codes = options_.has_trained_codes && state.saved_form != SavedForm::none &&
+                               trained_seq_ > state.saved_seq && index_;
+  return saved_is_damaged_ || has_newer_codes ||
          (state.erased_at != 0 && state.erased_at <= std::time(nullptr) - kErasedSeconds) ||
          store_.newest_change().seq - state.saved_seq >=
              std::max(kFew, state.saved_rows / rows_per_change);
@@ -113,7 +156,9 @@ void Mirror::save() {
   store_.clear_index();
   if (state.saved_rows >= kFew) state.saved_form = save_index(index, store_);
   store_.set_state(state);
-  const int64_t oldest = state.saved_seq - kLeastKept - state.saved_rows / kRowsPerKept;
+  const int64_t oldest = options_.has_trained_codes
+                             ? trained_seq_
+                             : state.saved_seq - kLeastKept - state.saved_rows / kRowsPerKept;
   store_.forget_changes_before(oldest);
   while (followed_.front().seq < oldest) followed_.pop_front();
   saved_is_damaged_ = false;

@@ -51,7 +51,7 @@ Nearest::Nearest(Table& table, Query& query, bool in_order)
     ranking_ = std::make_shared<Ranking>(Ranking{.is_complete = true});
     return;
   }
-  const FaissApsIndex* index = table_.mirror.current();
+  const FaissApsIndex* index = table_.index();
   ranking_ = table_.mirror.rankings().find(key());
   search_until_found(index);
 }

@@ -1,6 +1,7 @@
 #include "sqlite/options.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
@@ -71,6 +72,8 @@ void set_option(const std::string& name, std::string_view value, Options& option
     options.metric = parse_metric(value);
   } else if (name == "index") {
     options.index = parse_index(value);
+    options.has_trained_codes = std::regex_search(options.index, std::regex(R"([SP]Q\d)"));
+    options.has_float16 = absl::StrContains(options.index, "SQfp16");
   } else if (name == "recall") {
     options.recall = parse_share(name, value, "(0, 1]", 0);
   } else if (name == "confidence") {

@@ -18,6 +18,8 @@ struct Options {
   std::optional<float> recall;
   std::optional<float> confidence;
   int threads = 1;
+  bool has_trained_codes = false;  ///< SQ or PQ, which suit only data like their training's
+  bool has_float16 = false;        ///< in the codes or the re-rank store
 };
 
 inline constexpr int kMostDimensions = 16384;  // the index's limit

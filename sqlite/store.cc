@@ -160,6 +160,12 @@ int64_t Store::next_id() {
   return largest.integer(0) + 1;
 }
 
+int64_t Store::count() {
+  Run row(prepared("SELECT count(*) FROM $vectors"));
+  row.step();
+  return row.integer(0);
+}
+
 Statement Store::scan(bool with_embedding, bool descending) const {
   return {db_, expand(absl::StrCat("SELECT id", with_embedding ? ", embedding" : "",
                                    " FROM $vectors WHERE id BETWEEN ? AND ? ORDER BY id",

@@ -57,6 +57,7 @@ class Store {
   bool contains(int64_t id);
   bool get(int64_t id, std::span<float> vector);
   int64_t next_id();
+  int64_t count();
 
   /// Gives id and embedding, for the ids from its first parameter to its second.
   Statement scan(bool with_embedding, bool descending) const;

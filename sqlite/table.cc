@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "sqlite/rowids.h"
+#include "sqlite/vectors.h"
 
 namespace faiss_aps::sqlite {
 namespace {
@@ -36,8 +37,16 @@ void Table::check_version() {
   version_is_checked_ = true;
 }
 
+FaissApsIndex* Table::index() {
+  if (written_identity_) mirror.train_if_due();
+  return mirror.current();
+}
+
 int64_t Table::update(std::span<sqlite3_value*> arguments) {
-  if (!written_identity_) written_identity_ = store.state().identity;
+  if (!written_identity_) {
+    written_identity_ = store.state().identity;
+    mirror.begin_writing();
+  }
   if (arguments.size() == 1) {
     erased_ = true;
     store.erase(sqlite3_value_int64(arguments[0]));
@@ -57,6 +66,7 @@ int64_t Table::update(std::span<sqlite3_value*> arguments) {
                 absl::StrCat("NOT NULL constraint failed: ", store.name(), ".embedding"));
   }
   read_vector(columns[kEmbedding], vector_);
+  check_fits_index(vector_, options);
 
   const bool is_automatic = is_insert && is_null(arguments[1]);
   const int64_t id = is_automatic ? store.next_id() : checked_rowid(arguments[1]);
@@ -88,7 +98,7 @@ void Table::run_command(sqlite3_value* command) {
     mirror.rebuild();
   } else if (word == "optimize") {
     Call call(store);
-    call(faiss_aps_maintain, mirror.current(), INFINITY, nullptr);
+    call(faiss_aps_maintain, index(), INFINITY, nullptr);
   } else {
     refuse("the command is %s, and must be 'optimize' or 'rebuild'", shown(command));
   }
@@ -107,6 +117,7 @@ void Table::before_commit() {
     throw;
   }
   if (state.identity != *written_identity_) return;
+  mirror.train_if_due();
   if (mirror.save_is_due(state)) {
     mirror.save();
   } else if (erased_ && state.saved_form == SavedForm::whole && state.erased_at == 0) {

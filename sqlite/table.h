@@ -33,6 +33,9 @@ class Table : public sqlite3_vtab {
   /// Throws if the tables are of another version.
   void check_version();
 
+  /// The index to search. Valid until the next call.
+  FaissApsIndex* index();
+
   /// Takes xUpdate's arguments, and returns the rowid of a new row.
   int64_t update(std::span<sqlite3_value*> arguments);
 

@@ -15,6 +15,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "blobs are little-endian");
 
+constexpr float kMaxFloat16 = 65504;
+
 // In doubles, where the square of any float fits.
 double length(std::span<const float> vector) {
   return std::sqrt(std::transform_reduce(vector.begin(), vector.end(), 0.0, std::plus(),
@@ -80,6 +82,21 @@ void normalise(std::span<float> vector) {
   if (before == 0) return;
   const double scale = 1 / before;
   for (float& x : vector) x = static_cast<float>(x * scale);
+}
+
+void check_fits_index(std::span<const float> vector, const Options& options) {
+  if (!options.has_float16 || options.metric == Metric::cosine) return;
+  const auto large =
+      std::ranges::find_if(vector, [](float x) { return std::abs(x) > kMaxFloat16; });
+  if (large == vector.end()) return;
+  refuse("the vector holds %g at position %d, and SQfp16 holds at most %g. Scale it, or use SQ8",
+         *large, large - vector.begin(), kMaxFloat16);
+}
+
+void fit_to_index(std::span<float> vector, const Options& options) {
+  if (options.metric == Metric::cosine) normalise(vector);
+  if (!options.has_float16) return;
+  for (float& x : vector) x = std::clamp(x, -kMaxFloat16, kMaxFloat16);
 }
 
 }  // namespace faiss_aps::sqlite

@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "sqlite/options.h"
+
 namespace faiss_aps::sqlite {
 
 /// A vector must be shorter than this. It is a tenth of the index's limit, so that the index never
@@ -16,5 +18,11 @@ void parse_json(std::string_view text, std::span<float> out);
 
 /// Scales to length 1. A zero vector stays as it is.
 void normalise(std::span<float> vector);
+
+/// Throws if the index's codes cannot hold a new row.
+void check_fits_index(std::span<const float> vector, const Options& options);
+
+/// Turns a stored row into what the index is given. It never throws, so every table can be opened.
+void fit_to_index(std::span<float> vector, const Options& options);
 
 }  // namespace faiss_aps::sqlite

@@ -268,8 +268,14 @@ def test_the_forms_that_the_manual_gives(db):
     assert column(db, f"{sql} and rowid in (select value from json_each(?))", Q, "[17]") == [17]
     wanted = sorted(i for i in nearest(ROWS, Q, 5) if i > 100)
     assert sorted(column(db, f"{sql} and +rowid > 100", Q)) == wanted
+    wanted_one = f"{sql} and ? >= rowid and +rowid = ?"
+    fifth = nearest(ROWS, Q, 5, range(50))[-1]
+    assert column(db, wanted_one, Q, 49, fifth) == [fifth]
+    pairs = """select count(*) from v a, v b where a.embedding match ?1 and a.k = 5
+               and b.embedding match ?1 and b.k = 5 and +a.rowid < +b.rowid"""
+    assert column(db, pairs, Q) == [10]
     view = "select rowid as id from v where embedding match ? and k = 5"
-    sql = f"with hits as materialized ({view}) select id from hits where +id > 100"
+    sql = f"with hits as ({view}) select id from hits where +id > 100"
     assert sorted(column(db, sql, Q)) == wanted
 
 
@@ -309,6 +315,17 @@ def test_pages_repeat_no_row_when_each_has_a_new_connection(large, source):
     for query in vectors(5, seed=3):
         ids = {i for at in range(0, 50, 10) for i in column(connect(large), sql, query, at)}
         assert len(ids) == 50
+
+
+def test_a_page_can_continue_from_the_last_row_of_another_connection(large):
+    sql = """select distance, rowid from v where embedding match ? and k = 100
+             and (distance, +rowid) > (?, ?) order by distance, rowid limit 10"""
+    rows = [(-1, 0)]
+    for query in vectors(9, seed=5):
+        db = connect(large)
+        column(db, f"select rowid from {PAGED[0]}", query)
+        rows += db.execute(sql, [Q, *rows[-1]]).fetchall()
+    assert len({row[1] for row in rows[1:]}) == 90
 
 
 def test_a_search_that_is_run_for_each_row_has_one_answer(large):

@@ -147,3 +147,52 @@ def test_statistics_need_one_of_our_tables():
         statistics(db, "other")
     with pytest.raises(sqlite3.OperationalError, match="no such table"):
         statistics(db, "missing")
+
+
+INDEXES = ["IVF,APS", "IVF,SQ8", "IVF,SQfp16", "IVF,PQ8x4np", "IVF,PQ4x4fs", "IVF,PQ4x4np,Rerank"]
+
+
+@pytest.mark.parametrize("rows", [20, 4200])
+@pytest.mark.parametrize("index", INDEXES)
+def test_the_ends_of_the_rowids_are_found_saved_and_deleted(tmp_path, index, rows):
+    ends = [-(2**63), -(2**63) + 1, -(2**32), -2, -1, 2**31, 2**53 + 1, 2**63 - 2, 2**63 - 1]
+    db = filled(vectors(rows), tmp_path / "db", f", index='{index}'")
+    db.executemany("insert into v(rowid, embedding) values (?, ?)", [(i, ROWS[0]) for i in ends])
+    db.execute("insert into v(command) values ('optimize')")
+    sql = "select rowid from v where embedding match ? and k = 10"
+    for each in [db, connect(tmp_path / "db")]:
+        assert sorted(column(each, sql, ROWS[0])) == sorted([0, *ends])
+        for end in ends:
+            side = "<=" if end < 0 else ">="
+            wanted = [i for i in ends if (i <= end if end < 0 else i >= end)]
+            assert sorted(column(each, f"{sql} and rowid {side} ?", ROWS[0], end)) == wanted
+            assert column(each, f"{sql} and rowid in (select ?)", ROWS[0], end) == [end]
+        found = column(each, f"{sql} and rowid between ? and ?", ROWS[0], ends[1], ends[-2])
+        assert set(found) >= set(ends[1:-1])
+    db.execute("delete from v where rowid not between 0 and 5000")
+    assert not set(column(db, sql, ROWS[0])) & set(ends)
+    assert statistics(db)["rows"] == rows
+
+
+@pytest.mark.parametrize("scale", [1e-15, 1e16])
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize("index", ["IVF,APS", "IVF,SQ8", "IVF,PQ8x4np,Rerank"])
+def test_the_ends_of_the_values_are_found(request, index, metric, scale):
+    if (index, metric, scale) == ("IVF,SQ8", "ip", 1e-15):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="SQ8 loses short vectors"))
+    rows = vectors(4200)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) / np.float32(scale)
+    db = filled(rows, options=f", index='{index}', metric={metric}")
+    sql = "select rowid from v where embedding match ? and k = 3"
+    assert sum(i in column(db, sql, rows[i]) for i in range(50)) >= 47
+
+
+@pytest.mark.parametrize("index", ["IVF,SQfp16", "IVF,PQ4x4np,Rerank(SQfp16)"])
+def test_float16_refuses_what_it_cannot_hold_and_opens_what_is_stored(index):
+    db = filled(vectors(4200), options=f", index='{index}'")
+    large = np.full(DIM, 1e5, np.float32)
+    with pytest.raises(sqlite3.OperationalError, match="100000 at position 0, and SQfp16"):
+        db.execute("insert into v values (?)", [large])
+    db.execute("update v_vectors set embedding = ? where id = 7", [large])
+    db.execute("insert into v(command) values ('rebuild')")
+    assert column(db, "select rowid from v where embedding match ? and k = 1", large) == [7]
