@@ -60,6 +60,13 @@ def search(db: sqlite3.Connection, queries: Matrix) -> Result:
     return Result(np.array([[hit[0] for hit in hits] for hits in found]), seconds, 0, np.empty(0))
 
 
+def search_anew(db: sqlite3.Connection, queries: Matrix) -> Result:
+    """A connection keeps its answers until a row is written."""
+    db.execute("update v set embedding = embedding where rowid = 0")
+    db.execute(SEARCH, (bytes(queries[0].nbytes),)).fetchall()
+    return search(db, queries)
+
+
 def reopen(path: Path, query: Matrix) -> tuple[sqlite3.Connection, float]:
     db = connect(path)
     seconds = search(db, query).seconds
@@ -90,7 +97,7 @@ def measure(folder: Path, base: Matrix, queries: Matrix) -> dict[str, str]:
     ours.close()
     ours, opening = reopen(paths[0], queries[:1])
     recall = Truth(base, queries, "l2").recalls(search(ours, queries).labels).mean()
-    runs = [partial(search, ours, queries), partial(search, peer, queries[:PEER_QUERIES])]
+    runs = [partial(search_anew, ours, queries), partial(search, peer, queries[:PEER_QUERIES])]
     our_time, peer_time = interleave(runs)
     ours.execute("pragma journal_mode = wal")
     write = partial(write_micros, ours, queries)
