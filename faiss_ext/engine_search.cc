@@ -47,12 +47,14 @@ const faiss::SearchParametersIVF* Engine::stock_parameters(const faiss::SearchPa
   const auto* ours = dynamic_cast<const SearchParametersAPS*>(params);
   if (ours != nullptr ? ours->adaptive.value_or(settings_.adaptive) : settings_.adaptive)
     return nullptr;
+  if (ours != nullptr && (ours->recall_target || ours->confidence || ours->stats != nullptr))
+    fail("with adaptive = false, a search takes no target or confidence, and keeps no statistics");
   const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params);
   // A copy would lose the fields of a subclass, such as IVFPQSearchParameters.
   if (theirs != nullptr && ours == nullptr && theirs->sel == selector_of(params)) return theirs;
   if (theirs != nullptr) made = *theirs;
   if (theirs == nullptr || ours != nullptr) {  // What those leave unset is the index's.
-    if (made.nprobe <= 1) made.nprobe = ivf_.nprobe;
+    if (theirs == nullptr || made.nprobe == 0) made.nprobe = ivf_.nprobe;
     if (made.max_codes == 0) made.max_codes = ivf_.max_codes;
   }
   made.sel = selector_of(params);
@@ -88,7 +90,7 @@ Request Engine::make_request(probe::Wanted wanted, probe::Goal aim,
                      : 1;
   size_t max_codes = ivf_.max_codes;
   if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) {
-    if (theirs->nprobe > 1) floor = theirs->nprobe;
+    if (theirs->nprobe > (ours != nullptr ? 0 : 1)) floor = theirs->nprobe;
     if (theirs->max_codes > 0) max_codes = theirs->max_codes;
   }
 

@@ -31,8 +31,10 @@ enum class Precision : uint8_t { fp32 = 4, fp16 = 2, sq8 = 1 };
 /// by writes, and must know an id by the time that add() is called with it.
 using OriginalsCallback = std::function<void(idx_t id, float* vector)>;
 
-/// Per-call settings. What is unset is the index's. An `nprobe` above 1 is a floor.
+/// Per-call settings. What is unset is the index's. `nprobe` is a floor, and 0 is unset.
 struct SearchParametersAPS : faiss::SearchParametersIVF {
+  SearchParametersAPS() { nprobe = 0; }
+
   std::optional<float> recall_target;
   std::optional<float> confidence;
   std::optional<bool> adaptive;
