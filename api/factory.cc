@@ -40,8 +40,9 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
       outer->is_trained = std::ranges::all_of(outer->chain, &faiss::VectorTransform::is_trained);
     }
   }
+  if (parsed.rerank) leaves_of(index.get())[0].adaptive()->keep_originals(*parsed.rerank);
+  adapt_wrappers(index);
   const Leaf leaf = leaves_of(index.get())[0];
-  if (parsed.rerank) leaf.adaptive()->keep_originals(*parsed.rerank);
   if (parsed.target) set_recall_target(index.get(), *parsed.target);
   // IDMap2 exists to reconstruct by id, which an IVF index can do only with a direct map.
   if (dynamic_cast<faiss::IndexIDMap2*>(leaf.id_map) != nullptr)

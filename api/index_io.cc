@@ -46,6 +46,7 @@ void revive(std::unique_ptr<faiss::Index>& stock, Ours ours) {
   if (leaf.adaptive() == nullptr) fail("the saved state is damaged: it belongs to no index");
   leaf.adaptive()->engine().restore(std::move(ours.engine), std::move(ours.originals));
   if (ours.maintainer) leaf.maintained()->maintainer().restore(std::move(*ours.maintainer));
+  adapt_wrappers(stock);
 }
 
 void write_ours(const Ours& ours, const Originals* originals, faiss::IOWriter& out) {

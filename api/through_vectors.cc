@@ -1,16 +1,16 @@
+#include <faiss/IndexFlatCodes.h>
 #include <faiss/IndexIDMap.h>
-#include <faiss/IndexPreTransform.h>
-#include <faiss/IndexRefine.h>
+#include <faiss/IndexIVFFastScan.h>
 
 #include <limits>
-#include <memory>
 #include <vector>
 
-#include "api/layers.h"
 #include "api/through.h"
+#include "api/wrappers.h"
 #include "faiss_aps/maintenance.h"
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/validation.h"
 
 namespace faiss_aps::through {
 namespace {
@@ -22,10 +22,8 @@ void replace(faiss::Index& index, idx_t n, const float* x, const idx_t* ids, boo
     for (idx_t row = 0; must_exist && row < n; ++row) index.reconstruct(ids[row], present.data());
     maintained->upsert(n, x, ids);
   } else if (auto* outer = dynamic_cast<faiss::IndexPreTransform*>(&index)) {
-    const float* transformed = outer->apply_chain(n, x);
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): FAISS's new[]
-    const std::unique_ptr<const float[]> owned(transformed != x ? transformed : nullptr);
-    replace(*outer->index, n, transformed, ids, must_exist);
+    std::vector<float> buffer;
+    replace(*outer->index, n, Leaf{.transforms = {outer}}.transform(n, x, buffer), ids, must_exist);
     outer->ntotal = outer->index->ntotal;
   } else if (auto* ivf = dynamic_cast<faiss::IndexIVF*>(&index); ivf != nullptr && must_exist) {
     if (n > std::numeric_limits<int>::max()) fail("%d rows are too many for one update", n);
@@ -52,28 +50,56 @@ void check_position(const faiss::Index& index, idx_t id) {
 
 }  // namespace
 
+void check_stock_input(const faiss::Index& index, idx_t n, const float* x, const char* action) {
+  if (adaptive_in(index) != nullptr) return;
+  if (!index.is_trained) fail("the index is not trained: call train() first");
+  // A plain scan comes to no harm, and one of its metrics is made for NaN.
+  if (find_layer<faiss::IndexFlatCodes>(index) == nullptr) check_vectors(n, x, index.d, action);
+}
+
+void add(faiss::Index& index, idx_t n, const float* x, const idx_t* ids) {
+  if (n == 0 && index.is_trained) return;  // `ids` may then be null for want of rows.
+  check_stock_input(index, n, x, "add");
+  ids != nullptr ? index.add_with_ids(n, x, ids) : index.add(n, x);
+}
+
 void upsert(faiss::Index& index, idx_t n, const float* x, const idx_t* ids) {
   replace(index, n, x, ids, false);
 }
 
 void update(faiss::Index& index, idx_t n, const float* x, const idx_t* ids) {
+  check_stock_input(index, n, x, "update with");
   replace(index, n, x, ids, true);
 }
 
+void check_ids_survive(const faiss::Index& index, const char* action) {
+  if (adaptive_in(index) != nullptr || find_layer<faiss::IndexIVF>(index) == nullptr ||
+      find_layer<faiss::IndexIDMap>(index) == nullptr)
+    return;
+  fail(
+      "%s an id map around a stock IVF index would mix up its ids: upgrade the index first, or "
+      "build it without \"IDMap\", as IVF indexes keep ids",
+      action);
+}
+
 size_t remove(faiss::Index& index, const faiss::IDSelector& selector) {
-  const auto* ivf = takes_target(index) ? nullptr : find_layer<faiss::IndexIVF>(index);
+  auto* ivf = adaptive_in(index) != nullptr ? nullptr : find_layer<faiss::IndexIVF>(index);
   if (ivf == nullptr) return index.remove_ids(selector);
-  if (find_layer<faiss::IndexIDMap>(index) != nullptr) {
-    fail(
-        "removing from an id map around a stock IVF index would mix up its ids: upgrade the index "
-        "first, or build it without \"IDMap\", as IVF indexes keep ids");
-  }
+  check_ids_survive(index, "removing from");
   // With a hash table, a stock index takes its ids only as an array.
   const auto* batch = dynamic_cast<const faiss::IDSelectorBatch*>(&selector);
-  if (batch == nullptr || ivf->direct_map.type != faiss::DirectMap::Hashtable)
-    return index.remove_ids(selector);
-  const std::vector<idx_t> ids(batch->set.begin(), batch->set.end());
-  return index.remove_ids(faiss::IDSelectorArray(ids.size(), ids.data()));
+  if (batch != nullptr && ivf->direct_map.type == faiss::DirectMap::Hashtable) {
+    const std::vector<idx_t> ids(batch->set.begin(), batch->set.end());
+    return index.remove_ids(faiss::IDSelectorArray(ids.size(), ids.data()));
+  }
+  if (dynamic_cast<faiss::IndexIVFFastScan*>(ivf) == nullptr) return index.remove_ids(selector);
+  // Before FAISS 1.14, fast-scan lists do not count what they remove.
+  const size_t before = ivf->invlists->compute_ntotal();
+  index.remove_ids(selector);
+  const size_t after = ivf->invlists->compute_ntotal();
+  for (faiss::Index* at = &index; at != nullptr; at = inside(*at))
+    at->ntotal = static_cast<idx_t>(after);
+  return before - after;
 }
 
 void reconstruct(const faiss::Index& index, idx_t id, float* vector) {
@@ -85,7 +111,14 @@ void reconstruct_n(const faiss::Index& index, idx_t first, idx_t n, float* vecto
   if (n == 0) return;
   check_position(index, first);
   check_position(index, first + n - 1);
-  index.reconstruct_n(first, n, vectors);
+  if (find_layer<faiss::IndexIVF>(index) != nullptr &&
+      find_layer<faiss::IndexIDMap>(index) == nullptr &&
+      find_layer<IndexMaintained>(index) == nullptr) {
+    index.reconstruct_n(first, n, vectors);  // It needs no direct map.
+    return;
+  }
+  // FAISS's loop is a parallel region, where an error ends the program.
+  for (idx_t row = 0; row < n; ++row) index.reconstruct(first + row, vectors + row * index.d);
 }
 
 }  // namespace faiss_aps::through

@@ -64,9 +64,12 @@ Adaptive& replace_leaf(const Leaf& leaf) {
 
 faiss::Index* upgrade(faiss::Index* stock) {
   check_faiss_version();
+  std::vector<Adaptive*> made;
   for (const Leaf& leaf : replaceable_leaves(stock)) {
-    if (leaf.adaptive() == nullptr) replace_leaf(leaf).engine().prepare();
+    if (leaf.adaptive() == nullptr) made.push_back(&replace_leaf(leaf));
   }
+  adapt_wrappers(stock);
+  for (Adaptive* leaf : made) leaf->engine().prepare();
   return stock;
 }
 

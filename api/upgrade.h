@@ -16,6 +16,11 @@ bool has_subclass(const faiss::Index& index);
 /// Puts an IVF leaf in an IndexMaintained that owns it, and has not yet looked at the lists.
 IndexMaintained& wrap_leaf(const Leaf& leaf);
 
+/// Replaces the id maps and refinements around a leaf of ours by subclasses that pass it every
+/// setting and lend it their vectors. Returns false if the index does not own such a leaf.
+bool adapt_wrappers(faiss::Index*& index);
+void adapt_wrappers(std::unique_ptr<faiss::Index>& index);
+
 /// Calls `edit` on the one leaf of an index that may be that leaf itself, and so be replaced.
 void edit_leaf(std::unique_ptr<faiss::Index>& index, absl::FunctionRef<void(const Leaf&)> edit);
 

@@ -1,5 +1,6 @@
 #include "api/wrappers.h"
 
+#include <faiss/IndexFlat.h>
 #include <faiss/IndexIDMap.h>
 #include <faiss/IndexRefine.h>
 #include <faiss/IndexRowwiseMinMax.h>
@@ -8,7 +9,6 @@
 #include <faiss/impl/ThreadedIndex.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/engine.h"
@@ -19,26 +19,16 @@ namespace faiss_aps {
 namespace {
 
 void collect(Leaf at, std::vector<Leaf>& found) {
-  const auto enter = [&](faiss::Index*& inner, bool owned) {
-    collect({inner, owned ? &inner : nullptr, at.id_map, at.transforms}, found);
-  };
   if (at.index == nullptr) fail("the index, or one that it wraps, is null");
-  if (auto* ids = dynamic_cast<faiss::IndexIDMap*>(at.index)) {
-    at.id_map = ids;
-    enter(ids->index, ids->own_fields);
-  } else if (auto* transform = dynamic_cast<faiss::IndexPreTransform*>(at.index)) {
-    at.transforms.push_back(transform);
-    enter(transform->index, transform->own_fields);
-  } else if (auto* refine = dynamic_cast<faiss::IndexRefine*>(at.index)) {
-    enter(refine->base_index, refine->own_fields);
-  } else if (auto* scaled = dynamic_cast<faiss::IndexRowwiseMinMaxBase*>(at.index)) {
-    enter(scaled->index, scaled->own_fields);
+  if (const Link link = link_in(*at.index); link.slot != nullptr) {
+    if (dynamic_cast<faiss::IndexIDMap*>(at.index) != nullptr) at.id_map = at.index;
+    if (auto* transform = dynamic_cast<faiss::IndexPreTransform*>(at.index))
+      at.transforms.push_back(transform);
+    collect({*link.slot, link.owned ? link.slot : nullptr, at.id_map, at.transforms}, found);
   } else if (auto* several = dynamic_cast<faiss::ThreadedIndex<faiss::Index>*>(at.index)) {
-    at.id_map = nullptr;  // Shards are given explicit ids.
-    for (int i = 0; i < several->count(); ++i) {
-      faiss::Index* part = several->at(i);
-      enter(part, false);
-    }
+    // Shards are given explicit ids, so an id map around them is not theirs.
+    for (int i = 0; i < several->count(); ++i)
+      collect({several->at(i), nullptr, nullptr, at.transforms}, found);
   } else {
     found.push_back(at);
   }
@@ -55,14 +45,55 @@ std::vector<Leaf> adaptive_leaves(const faiss::Index* index) {
   return found;
 }
 
-// Whether neighbours after the transform can differ from those that the user means.
-bool loses_neighbours(const faiss::VectorTransform* step) {
-  const auto* linear = dynamic_cast<const faiss::LinearTransform*>(step);
-  return step->d_out < step->d_in ||
-         (linear != nullptr && !linear->is_orthonormal && step->d_out == step->d_in);
+}  // namespace
+
+Link link_in(const faiss::Index& index) {
+  auto* at = const_cast<faiss::Index*>(&index);
+  if (auto* ids = dynamic_cast<faiss::IndexIDMap*>(at)) return {&ids->index, ids->own_fields};
+  if (auto* transform = dynamic_cast<faiss::IndexPreTransform*>(at))
+    return {&transform->index, transform->own_fields};
+  if (auto* refine = dynamic_cast<faiss::IndexRefine*>(at))
+    return {&refine->base_index, refine->own_fields};
+  if (auto* scaled = dynamic_cast<faiss::IndexRowwiseMinMaxBase*>(at))
+    return {&scaled->index, scaled->own_fields};
+  return {};
 }
 
-}  // namespace
+faiss::Index* inside(const faiss::Index& index) {
+  if (const auto* maintained = dynamic_cast<const IndexMaintained*>(&index))
+    return maintained->index;
+  faiss::Index** slot = link_in(index).slot;
+  return slot != nullptr ? *slot : nullptr;
+}
+
+Adaptive* adaptive_in(const faiss::Index& index) {
+  const auto* maintained = find_layer<IndexMaintained>(index);
+  return maintained != nullptr ? &maintained->settings() : find_layer<Adaptive>(index);
+}
+
+const float* Leaf::transform(idx_t n, const float* x, std::vector<float>& buffer) const {
+  for (const faiss::IndexPreTransform* outer : transforms) {
+    for (const faiss::VectorTransform* step : outer->chain) {
+      std::vector<float> next(n * step->d_out);
+      step->apply_noalloc(n, x, next.data());
+      buffer = std::move(next);
+      x = buffer.data();
+    }
+  }
+  return x;
+}
+
+bool Leaf::loses_neighbours() const {
+  const auto loses = [this](const faiss::VectorTransform* step) {
+    const auto* linear = dynamic_cast<const faiss::LinearTransform*>(step);
+    if (linear == nullptr || step->d_out < step->d_in) return step->d_out < step->d_in;
+    return (!linear->is_orthonormal && step->d_out == step->d_in) ||
+           (linear->have_bias && index->metric_type != faiss::METRIC_L2);
+  };
+  return std::ranges::any_of(transforms, [&](const faiss::IndexPreTransform* outer) {
+    return std::ranges::any_of(outer->chain, loses);
+  });
+}
 
 void Leaf::exclusively(absl::FunctionRef<void()> work) const {
   maintained() != nullptr ? maintained()->maintainer().exclusively(work) : work();
@@ -128,14 +159,9 @@ MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options) 
 
 void calibrate(faiss::Index* index, idx_t n, const float* queries) {
   for (const Leaf& leaf : adaptive_leaves(index)) {
-    std::unique_ptr<const float[]> owned;  // NOLINT(modernize-avoid-c-arrays): FAISS's new[]
-    const float* x = queries;
-    for (const faiss::IndexPreTransform* transform : leaf.transforms) {
-      if (n <= 0 || x == nullptr) break;  // The leaf says what is wrong.
-      const float* next = transform->apply_chain(n, x);
-      if (next != x) owned.reset(next);
-      x = next;
-    }
+    std::vector<float> buffer;
+    // Of no queries, the leaf says what is wrong.
+    const float* x = n > 0 && queries != nullptr ? leaf.transform(n, queries, buffer) : queries;
     leaf.exclusively([&] { leaf.adaptive()->calibrate(n, x); });
   }
 }
@@ -155,12 +181,13 @@ Statistics statistics(const faiss::Index* index) {
   } else {
     out = found[0].adaptive()->statistics();
   }
-  for (const faiss::IndexPreTransform* transform : found[0].transforms) {
-    if (std::ranges::any_of(transform->chain, loses_neighbours)) {
-      out.reference += " after a lossy transform";
-      break;
-    }
+  if (const auto* refine = find_layer<faiss::IndexRefine>(*index);
+      refine != nullptr && dynamic_cast<faiss::IndexFlat*>(refine->refine_index) == nullptr) {
+    const Originals* originals = found[0].adaptive()->engine().originals();
+    if (originals != nullptr && originals->from_host())
+      out.reference = "the refinement's codes, not the original vectors";
   }
+  if (found[0].loses_neighbours()) out.reference += " after a lossy transform";
   return out;
 }
 

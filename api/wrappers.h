@@ -1,4 +1,4 @@
-// Finds the indexes inside FAISS's wrappers and shards. To find a wrapper itself, see layers.h.
+// The walk through FAISS's wrappers and shards, to the indexes inside them.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -10,6 +10,28 @@
 
 namespace faiss_aps {
 
+/// Where a wrapper holds its index. Shards and an IndexMaintained are not such wrappers.
+struct Link {
+  faiss::Index** slot = nullptr;  ///< null if it wraps nothing
+  bool owned = false;
+};
+Link link_in(const faiss::Index& index);
+
+/// What a wrapper or an IndexMaintained holds. Otherwise null.
+faiss::Index* inside(const faiss::Index& index);
+
+/// The outermost layer of that type, or null. The search ends at shards.
+template <class Layer>
+Layer* find_layer(const faiss::Index& index) {
+  for (auto* at = const_cast<faiss::Index*>(&index); at != nullptr; at = inside(*at)) {
+    if (auto* layer = dynamic_cast<Layer*>(at)) return layer;
+  }
+  return nullptr;
+}
+
+/// The settings of the layer that takes a recall target, or null.
+Adaptive* adaptive_in(const faiss::Index& index);
+
 /// An index that is none of FAISS's wrappers. An IndexMaintained is one leaf, with its IVF index.
 struct Leaf {
   faiss::Index* index;
@@ -18,9 +40,13 @@ struct Leaf {
   std::vector<const faiss::IndexPreTransform*> transforms;  ///< outermost first
 
   IndexMaintained* maintained() const { return dynamic_cast<IndexMaintained*>(index); }
-  Adaptive* adaptive() const {
-    return maintained() != nullptr ? &maintained()->settings() : dynamic_cast<Adaptive*>(index);
-  }
+  Adaptive* adaptive() const { return adaptive_in(*index); }
+
+  /// The vectors as the leaf gets them: `x` itself, or the contents of `buffer`.
+  const float* transform(idx_t n, const float* x, std::vector<float>& buffer) const;
+
+  /// Whether neighbours after the transforms can differ from those that the user means.
+  bool loses_neighbours() const;
 
   /// These take the locks of an IndexMaintained: see Maintainer. Other indexes leave that to the
   /// user.

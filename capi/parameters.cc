@@ -47,8 +47,7 @@ int faiss_aps_parameters_set_confidence(FaissApsParameters* parameters, float co
 int faiss_aps_parameters_set_limits(FaissApsParameters* parameters, size_t nprobe, size_t max_codes,
                                     FaissApsCall* call) {
   return change(parameters, call, [&](Parameters& ours) {
-    ours.named_nprobe = nprobe;
-    ours.nprobe = std::max<size_t>(nprobe, 1);
+    ours.nprobe = nprobe;
     ours.max_codes = max_codes;
   });
 }

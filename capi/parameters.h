@@ -9,7 +9,6 @@ namespace faiss_aps::capi {
 
 /// What faiss_aps_parameters_new() makes.
 struct Parameters final : SearchParametersAPS {
-  size_t named_nprobe = 0;  ///< 0 if unset, which FAISS's own calls would refuse in `nprobe`
   std::span<FaissApsQueryStats> hosts_stats;
 };
 

@@ -15,9 +15,7 @@ namespace {
 static_assert(FAISS_APS_QUERY_CAPPED == static_cast<int>(QueryStatus::capped) &&
               FAISS_APS_QUERY_INVALID == static_cast<int>(QueryStatus::invalid_query));
 
-// At most one is set: our parameters, or some that the host made with FAISS's own C API.
-using Search = absl::FunctionRef<void(const faiss::Index&, const SearchParametersAPS* ours,
-                                      const faiss::SearchParameters* stock)>;
+using Search = absl::FunctionRef<void(const faiss::Index&, const faiss::SearchParameters*)>;
 
 FaissApsQueryStats for_host(const QueryStats& stats) {
   return {.lists = stats.lists,
@@ -38,8 +36,7 @@ void search_with_ours(const faiss::Index& index, size_t n, Parameters parameters
     stats.resize(n);
     parameters.stats = stats.data();
   }
-  parameters.nprobe = parameters.named_nprobe;
-  search(index, &parameters, nullptr);
+  search(index, &parameters);
   std::ranges::transform(stats, out.begin(), for_host);
 }
 
@@ -52,8 +49,7 @@ int run(const FaissApsIndex* handle, int64_t n, const float* x, const FaissApsPa
     const auto* parameters = reinterpret_cast<const faiss::SearchParameters*>(given);
     with_filter(parameters != nullptr ? parameters->sel : nullptr, [&] {
       const auto* ours = dynamic_cast<const Parameters*>(parameters);
-      ours != nullptr ? search_with_ours(index, n, *ours, search)
-                      : search(index, nullptr, parameters);
+      ours != nullptr ? search_with_ours(index, n, *ours, search) : search(index, parameters);
     });
   });
 }
@@ -70,15 +66,11 @@ int faiss_aps_search(const FaissApsIndex* index, int64_t n, const float* x, int6
 int faiss_aps_search_with_params(const FaissApsIndex* index, int64_t n, const float* x, int64_t k,
                                  const FaissApsParameters* parameters, float* distances,
                                  int64_t* labels, FaissApsCall* call) {
-  return run(index, n, x, parameters, call, [&](auto& source, auto* ours, auto* stock) {
+  return run(index, n, x, parameters, call, [&](auto& source, auto* params) {
     if (k < 1) fail("k is %d, and must be at least 1", k);
     check_rows(n, distances, k, "distances");
     check_rows(n, labels, k, "labels");
-    if (stock != nullptr && n > 0) {
-      source.search(n, x, k, distances, labels, stock);
-    } else {
-      through::search(source, n, x, k, distances, labels, nullptr, ours);
-    }
+    through::search(source, n, x, k, distances, labels, nullptr, params);
   });
 }
 
@@ -98,16 +90,12 @@ int faiss_aps_range_search(const FaissApsIndex* index, int64_t n, const float* x
 int faiss_aps_range_search_with_params(const FaissApsIndex* index, int64_t n, const float* x,
                                        float radius, const FaissApsParameters* parameters,
                                        FaissApsRangeResult* result, FaissApsCall* call) {
-  return run(index, n, x, parameters, call, [&](auto& source, auto* ours, auto* stock) {
+  return run(index, n, x, parameters, call, [&](auto& source, auto* params) {
     auto* out = reinterpret_cast<faiss::RangeSearchResult*>(required(result, "result"));
     if (out->nq != static_cast<size_t>(n))
       fail("the result has room for %d queries, not %d", out->nq, n);
     if (out->labels != nullptr) fail("the result is filled already: make one for each search");
-    if (stock != nullptr && n > 0) {
-      source.range_search(n, x, radius, out, stock);
-    } else {
-      through::range_search(source, n, x, radius, *out, ours);
-    }
+    through::range_search(source, n, x, radius, *out, params);
   });
 }
 

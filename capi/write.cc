@@ -27,14 +27,15 @@ int faiss_aps_train(FaissApsIndex* index, int64_t n, const float* x, FaissApsCal
 }
 
 int faiss_aps_add(FaissApsIndex* index, int64_t n, const float* x, FaissApsCall* call) {
-  return with_rows(index, n, x, call, [&](faiss::Index& target) { target.add(n, x); });
+  return with_rows(index, n, x, call,
+                   [&](faiss::Index& target) { through::add(target, n, x, nullptr); });
 }
 
 int faiss_aps_add_with_ids(FaissApsIndex* index, int64_t n, const float* x, const int64_t* ids,
                            FaissApsCall* call) {
   return with_rows(index, n, x, call, [&](faiss::Index& target) {
     check_rows(n, ids, 1, "ids");
-    target.add_with_ids(n, x, ids);
+    through::add(target, n, x, ids);
   });
 }
 

@@ -1,14 +1,13 @@
 // faiss-aps upgrade and faiss-aps maintain: load an index, change it, and save it.
-#include <faiss/IndexIVFFlat.h>
-#include <faiss/IndexIVFPQ.h>
-
 #include <array>
 
+#include "api/upgrade.h"
 #include "cli/commands.h"
 #include "cli/index_file.h"
 #include "cli/progress.h"
 #include "cli/recipe.h"
 #include "cli/reject.h"
+#include "maintenance/maintainer.h"
 
 namespace faiss_aps::cli {
 namespace {
@@ -33,23 +32,14 @@ IndexPtr load_ivf(const std::string& path) {
 // Flat and PQ indexes have subclasses with a target. The others get theirs from IndexMaintained.
 void give_target(IndexPtr& index, bool maintained) {
   const Progress progress("sketching and calibrating");
-  const faiss::Index& leaf = *Anatomy(*index).leaf;
-  const std::type_info& type = typeid(leaf);
-  if (type == typeid(faiss::IndexIVFFlat) || type == typeid(faiss::IndexIVFPQ)) {
-    faiss::Index* upgraded = upgrade(index.get());
-    std::ignore = index.release();  // upgrade() has taken it
-    index.reset(upgraded);
-  }
-  const Anatomy parts(*index);
-  if (parts.maintained != nullptr || (parts.adaptive != nullptr && !maintained)) return;
-  auto* wrapper = new IndexMaintained(parts.ivf);
-  wrapper->own_fields = true;
-  if (parts.slot != nullptr) {
-    *parts.slot = wrapper;
-  } else {
-    std::ignore = index.release();
-    index.reset(wrapper);
-  }
+  const Leaf leaf = leaves_of(index.get())[0];
+  const bool wraps = leaf.maintained() == nullptr &&
+                     (maintained || (leaf.adaptive() == nullptr && !has_subclass(*leaf.index)));
+  if (has_subclass(*leaf.index)) edit_leaf(index, replace_leaf);
+  if (wraps) edit_leaf(index, wrap_leaf);
+  adapt_wrappers(index);
+  adaptive_in(*index)->engine().prepare();
+  if (wraps) find_layer<IndexMaintained>(*index)->maintainer().prepare();
 }
 
 Json list_actions(const MaintenanceReport& report) {

@@ -311,8 +311,9 @@ TEST_F(Bypass, ParameterSpaceSetsAFloorAndACap) {
                faiss::FaissException);
 }
 
-TEST_F(Bypass, RefinementTakesOurParametersOnlyInsideItsOwn) {
-  const IndexPtr index = build(data_, "IVF32,APS0.9,RFlat");
+TEST_F(Bypass, AStockRefinementTakesOurParametersOnlyInsideItsOwn) {
+  const IndexPtr leaf = filled();
+  const auto index = std::make_unique<faiss::IndexRefineFlat>(leaf.get(), data_.base[0]);
   EXPECT_TRUE(is_right(*index));
   SearchParametersAPS exact = at(1);
   EXPECT_THROW(search(*index, data_.queries, kK, &exact), faiss::FaissException);

@@ -19,10 +19,10 @@ faiss::IndexIVF& ivf_in(faiss::Index& index) {
 }
 
 Adaptive& settings_in(faiss::Index& index) {
-  if (const auto* maintained = find_layer<IndexMaintained>(index)) return maintained->settings();
-  return required<Adaptive>(index,
-                            "this index takes no recall target: build it with the factory token "
-                            "\"APS\", or pass it to faiss_aps.upgrade");
+  if (Adaptive* settings = adaptive_in(index)) return *settings;
+  throw nanobind::attribute_error(
+      "this index takes no recall target: build it with the factory token \"APS\", or pass it to "
+      "faiss_aps.upgrade");
 }
 
 IndexMaintained& maintained_in(faiss::Index& index) {

@@ -4,7 +4,7 @@
 #include <faiss/IndexIVF.h>
 #include <faiss_aps/maintenance.h>
 
-#include "api/layers.h"
+#include "api/wrappers.h"
 
 namespace faiss_aps::python {
 

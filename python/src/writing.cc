@@ -54,6 +54,16 @@ size_t remove_listed(Handle& handle, const Ids& ids) {
   return remove(handle, faiss::IDSelectorBatch(ids.size(), ids.data()));
 }
 
+void merge(Handle& handle, Handle& other, idx_t add_id) {
+  handle.read([](Index& root) { through::check_ids_survive(root, "merging into"); });
+  handle.merge_from(other, add_id);
+  // FAISS's transform goes on counting the vectors that it gave away.
+  other.write([](Index& root) {
+    if (auto* outer = find_layer<faiss::IndexPreTransform>(root))
+      outer->ntotal = outer->index->ntotal;
+  });
+}
+
 nb::object maintain_now(Handle& handle, std::optional<double> seconds, bool dry_run) {
   MaintenanceReport report;
   handle.read([&](Index& root) { report = maintain(&root, {seconds, dry_run}); });
@@ -64,18 +74,17 @@ nb::object maintain_now(Handle& handle, std::optional<double> seconds, bool dry_
 
 void bind_writing(HandleClass& handle) {
   bind_vectors(handle, "train", train);
-  bind_vectors(handle, "add", [](Index& root, idx_t n, const float* x) { root.add(n, x); });
+  bind_vectors(handle, "add",
+               [](Index& root, idx_t n, const float* x) { through::add(root, n, x, nullptr); });
   bind_vectors(handle, "calibrate",
                [](Index& root, idx_t n, const float* x) { calibrate(&root, n, x); });
-  bind_named(handle, "add_with_ids", [](Index& root, idx_t n, const float* x, const idx_t* ids) {
-    root.add_with_ids(n, x, ids);
-  });
+  bind_named(handle, "add_with_ids", through::add);
   bind_named(handle, "upsert", through::upsert);
   bind_named(handle, "update", through::update);
   handle.def("remove", remove)
       .def("remove_listed", remove_listed)
       .def("reset", [](Handle& self) { self.write(std::mem_fn(&Index::reset)); })
-      .def("merge_from", &Handle::merge_from)
+      .def("merge_from", merge)
       .def("maintain", maintain_now, nb::arg().none(), nb::arg());
 }
 

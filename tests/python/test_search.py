@@ -72,7 +72,14 @@ def test_a_filtered_search_meets_its_target(index, base, queries):
 
 @pytest.mark.parametrize(
     "description",
-    ["IDMap,IVF16,APS", "IDMap2,IVF16,APS,RFlat", "RR32,IVF16,APS", "Maintain,IVF,APS"],
+    [
+        "IDMap,IVF16,APS",
+        "IDMap2,IVF16,APS,RFlat",
+        "RR32,IVF16,APS",
+        "RR32,IDMap,IVF16,APS",
+        "IDMap,IVF16,PQ4x4np,APS,RFlat",
+        "Maintain,IVF,APS",
+    ],
 )
 def test_target_and_filter_reach_through_wrappers(base, queries, description):
     base, queries = base[:2000], queries[:50]
@@ -90,6 +97,14 @@ def test_target_and_filter_reach_through_wrappers(base, queries, description):
     lims, _, labels = index.range_search(queries, radius, recall_target=1, sel=keep)
     for row, own in enumerate(distances):
         assert sorted(labels[lims[row] : lims[row + 1]]) == keep[own < radius].tolist()
+
+
+def test_a_calls_nprobe_of_one_reads_one_list(index, queries):
+    found = index.search(
+        queries, 10, params=faiss_aps.SearchParametersAPS(adaptive=False, nprobe=1)
+    )
+    index.adaptive, index.nprobe = False, 1
+    assert np.array_equal(found, index.search(queries, 10))
 
 
 def test_a_stock_index_refuses_a_target(base):
