@@ -246,8 +246,8 @@ TEST(Promise, NotAdaptiveIsTheStockSearch) {
   ours->add(data.base.n(), data.base[0]);
   EXPECT_EQ(search(*ours, data.queries, 10), search(*stock, data.queries, 10));
   adaptive(ours).ivf().nprobe = dynamic_cast<faiss::IndexIVF&>(*stock).nprobe = 3;
-  EXPECT_EQ(search(*ours, data.queries, 10, SearchParametersAPS()),
-            search(*stock, data.queries, 10));
+  const SearchParametersAPS unset;
+  EXPECT_EQ(search(*ours, data.queries, 10, &unset), search(*stock, data.queries, 10));
   faiss::SearchParametersIVF params;
   params.nprobe = 5;
   params.max_codes = 300;
