@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "api/stock_form.h"
+#include "api/stock_parts.h"
 #include "api/upgrade.h"
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/atomic_file.h"
@@ -72,13 +73,14 @@ Ours read_ours(faiss::IOReader& in, const faiss::Index& stock, int io_flags) {
 void write_index(const faiss::Index* index, faiss::IOWriter* writer) {
   if (writer == nullptr) fail("the writer is null");
   const Leaf leaf = only_leaf(index);
+  const auto write_stock = [&](faiss::IOWriter& out) { write_as_stock(*index, out); };
   if (leaf.adaptive() == nullptr) {
-    faiss::write_index(&StockView(*index).get(), writer);
+    write_stock(*writer);
     return;
   }
   leaf.steadily([&] {
     const Ours ours = gather(leaf);  // first, since bringing it up to date may change `nprobe`
-    write_envelope(*writer, StockView(*index).get(), [&](faiss::IOWriter& out) {
+    write_envelope(*writer, write_stock, [&](faiss::IOWriter& out) {
       write_ours(ours, leaf.adaptive()->engine().originals(), out);
     });
   });
@@ -91,10 +93,18 @@ void write_index(const faiss::Index* index, const char* path) {
 
 faiss::Index* read_index(faiss::IOReader* reader, int io_flags) {
   if (reader == nullptr) fail("the reader is null");
-  const auto read_sections = [io_flags](std::unique_ptr<faiss::Index>& stock, faiss::IOReader& in) {
+  // Bytes from anywhere but a file are a copy, which must not write to the original's lists.
+  const bool detach = dynamic_cast<faiss::FileIOReader*>(reader) == nullptr;
+  if (detach) io_flags |= faiss::IO_FLAG_READ_ONLY;
+  bool is_ours = false;
+  const auto read_sections = [&](std::unique_ptr<faiss::Index>& stock, faiss::IOReader& in) {
+    is_ours = true;
+    finish_loading(*stock, *reader, detach);
     revive(stock, read_ours(in, *stock, io_flags));
   };
-  return read_envelope(*reader, io_flags, read_sections).release();
+  std::unique_ptr<faiss::Index> index = read_envelope(*reader, io_flags, read_sections);
+  if (!is_ours) finish_loading(*index, *reader, detach);
+  return index.release();
 }
 
 faiss::Index* read_index(const char* path, int io_flags) {

@@ -1,31 +1,17 @@
-// An index as plain FAISS can save or clone it.
+// An index as plain FAISS can save or clone it, such that the copy shares nothing with it.
 #pragma once
 
 #include <faiss/Index.h>
+#include <faiss/impl/io.h>
 
 #include <memory>
-#include <vector>
 
 namespace faiss_aps {
 
-/// A deep copy made of stock classes only, with mapped lists brought into memory.
+/// A deep copy made of stock classes only, with its lists in memory.
 std::unique_ptr<faiss::Index> clone_as_stock(const faiss::Index& index);
 
-/// The index without its IndexMaintained, for faiss::write_index. It shares the index's data.
-class StockView {
- public:
-  explicit StockView(const faiss::Index& index) : root_(view(index)) {}
-
-  const faiss::Index& get() const { return *root_; }
-
- private:
-  faiss::Index* view(const faiss::Index& index);
-
-  template <class Wrapper>
-  Wrapper* rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::* inner);
-
-  std::vector<std::unique_ptr<faiss::Index>> shells_;
-  const faiss::Index* root_;
-};
+/// faiss::write_index, but without the IndexMaintained, and with on-disk lists written out in full.
+void write_as_stock(const faiss::Index& index, faiss::IOWriter& writer);
 
 }  // namespace faiss_aps

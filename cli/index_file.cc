@@ -2,63 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <faiss/IndexIVFAdditiveQuantizerFastScan.h>
-#include <faiss/IndexIVFPQFastScan.h>
-#include <faiss/IndexScalarQuantizer.h>
 
 #include <filesystem>
-#include <regex>
 
 #include "cli/progress.h"
 #include "cli/reject.h"
 
 namespace faiss_aps::cli {
 namespace {
-
-[[noreturn]] void reject_as_newer(const std::string& path, const std::string& what) {
-  reject(
-      "cannot load \"%s\": it uses %s, which FAISS %d.%d, the one in this program, does not know. "
-      "Build faiss-aps with a FAISS as new as the one that wrote it",
-      path, what, FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR);
-}
-
-// FAISS names a type by four letters or a number, and says only that it does not know it.
-void explain_unknown_type(const std::string& path, const std::string& message) {
-  std::smatch found;
-  if (std::regex_search(message, found, std::regex(R"(ScalarQuantizer qtype (\d+))")))
-    reject_as_newer(path, absl::StrCat("scalar quantizer type ", found.str(1)));
-  if (!std::regex_search(message, found, std::regex(R"re(\("(.*)"\))re"))) return;
-  const std::string code = found[1];
-  if (!std::regex_match(code, std::regex("[A-Za-z][A-Za-z0-9]{3}"))) {
-    reject("cannot load \"%s\": it is not a FAISS index, or is damaged. For vectors, use `build`",
-           path);
-  }
-  if (code.starts_with("IB"))
-    reject("cannot load \"%s\": it is a binary index, and only those of floats are read", path);
-  if (code.starts_with("I") || code.starts_with("il") ||
-      message.find("fourcc") != std::string::npos)
-    reject_as_newer(path, absl::StrCat("the type \"", code, "\""));
-}
-
-// An older FAISS would find out inside a parallel region, where an exception ends the program.
-void check_scalar_quantizer(const std::string& path, const faiss::Index* index) {
-  const auto* ivf = dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(index);
-  const auto* flat = dynamic_cast<const faiss::IndexScalarQuantizer*>(index);
-  if ((ivf == nullptr && flat == nullptr) || !index->is_trained) return;
-  const faiss::ScalarQuantizer& sq = ivf != nullptr ? ivf->sq : flat->sq;
-  try {
-    delete sq.select_quantizer();
-  } catch (const faiss::FaissException&) {
-    reject_as_newer(path, absl::StrCat("scalar quantizer type ", static_cast<int>(sq.qtype)));
-  }
-}
-
-// FAISS 1.10 leaves this pointer null on loading, and follows it when decoding.
-void link_fine_quantizer(faiss::IndexIVF* ivf) {
-  if (auto* pq = dynamic_cast<faiss::IndexIVFPQFastScan*>(ivf)) pq->fine_quantizer = &pq->pq;
-  if (auto* aq = dynamic_cast<faiss::IndexIVFAdditiveQuantizerFastScan*>(ivf))
-    aq->fine_quantizer = aq->aq;
-}
 
 std::string metric_name(const Anatomy& parts) {
   const faiss::MetricType metric = parts.outer->metric_type;
@@ -75,23 +26,12 @@ IndexPtr load_index(const std::string& path) {
   if (error || is_directory(status))
     reject("cannot load \"%s\": %s", path, error ? error.message() : "it is a folder");
   const Progress progress("loading");
-  IndexPtr index;
   try {
     // The flag concerns only lists that are in a file of their own.
-    index.reset(faiss_aps::read_index(path.c_str(), faiss::IO_FLAG_READ_ONLY));
-  } catch (const faiss::FaissException& failure) {
-    explain_unknown_type(path, failure.what());
-    throw;
+    return IndexPtr(faiss_aps::read_index(path.c_str(), faiss::IO_FLAG_READ_ONLY));
   } catch (const std::bad_alloc&) {
-    reject("cannot load \"%s\": it is damaged, or needs more memory than there is", path);
+    reject("cannot load \"%s\": the lengths in it ask for more memory than there is", path);
   }
-  const Anatomy parts(*index);
-  check_scalar_quantizer(path, parts.ivf != nullptr ? parts.ivf : parts.leaf);
-  if (parts.refine != nullptr) check_scalar_quantizer(path, parts.refine->refine_index);
-  link_fine_quantizer(parts.ivf);
-  // An IndexIVFIndependentQuantizer does not count what is added to it.
-  if (parts.ivf != nullptr && index->ntotal == 0) index->ntotal = parts.ivf->ntotal;
-  return index;
 }
 
 Json save_index(faiss::Index& index, const Output& output) {

@@ -10,7 +10,7 @@
 
 namespace faiss_aps::cli {
 
-/// Stock or ours. Says so if the linked FAISS is too old for the file.
+/// Stock or ours. On-disk lists are opened read-only.
 IndexPtr load_index(const std::string& path);
 
 /// Returns summarise(), with the file's name and size.

@@ -146,7 +146,8 @@ EngineState Engine::state() {
           .learned = steering_->tuner.state(),
           .standing = standing_ ? standing_->saved() : StandingQueries::State(),
           .centres = centres_,
-          .has_originals = originals_ != nullptr};
+          .has_originals = originals_ != nullptr,
+          .max_codes = ivf_.max_codes};
 }
 
 void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
@@ -161,6 +162,7 @@ void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
   settings_.adaptive = state.adaptive;
   settings_.learning = state.learning;
   ivf_.cp.spherical = state.spherical;
+  ivf_.max_codes = state.max_codes;
   catch_up();
   ledger_ = state.ledger;
   if (!state.options.geometry) {

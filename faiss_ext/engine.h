@@ -57,6 +57,7 @@ struct EngineState {
   StandingQueries::State standing;
   std::vector<float> centres;
   bool has_originals = false;
+  size_t max_codes = 0;  ///< FAISS does not save it
 };
 
 class Engine {

@@ -1,14 +1,14 @@
 #include "faiss_ext/envelope.h"
 
 #include <absl/crc/crc32c.h>
-#include <faiss/index_io.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
 #include <deque>
-#include <string_view>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
@@ -18,8 +18,7 @@
 namespace faiss_aps {
 namespace {
 
-using Magic = std::array<char, 8>;
-constexpr Magic kMagic{'F', 'A', 'I', 'S', 'S', 'A', 'P', 'S'};
+using Mark = std::array<char, kMark.size()>;
 constexpr uint32_t kVersion = 1;
 constexpr size_t kChunk = size_t{1} << 20;
 
@@ -28,7 +27,7 @@ struct Footer {
   uint64_t all_bytes;  // with this footer
   uint32_t version;
   uint32_t checksum;  // CRC32C of all that comes before it
-  Magic magic;
+  Mark mark;
 };
 constexpr size_t kUnchecked = sizeof(Footer) - offsetof(Footer, checksum);
 
@@ -40,6 +39,7 @@ struct SummingWriter : faiss::IOWriter {
   explicit SummingWriter(faiss::IOWriter& to) : out(to) { name = to.name; }
 
   size_t operator()(const void* data, size_t size, size_t items) override {
+    if (bytes == kMarkAt && size * items == kMark.size()) data = kMark.data();
     checksum = absl::ExtendCrc32c(checksum, {static_cast<const char*>(data), size * items});
     bytes += size * items;
     return out(data, size, items);
@@ -129,12 +129,52 @@ class StreamSource final : public Source, faiss::IOReader {
       reader.name, why);
 }
 
+// What lies between `before` and the next `after`, or nothing.
+std::string_view between(std::string_view text, std::string_view before, std::string_view after) {
+  const size_t start = text.find(before);
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + before.size());
+  return text.substr(0, text.find(after));
+}
+
+// FAISS has one type of exception, so only its words tell the causes apart.
+[[noreturn]] void explain(const faiss::IOReader& reader, std::string_view error, bool is_whole) {
+  const std::string_view type = between(error, "(\"", "\")");
+  const std::string_view number = between(error, "ScalarQuantizer qtype ", " ");
+  std::string why = format_text("FAISS says: %s", error);
+  if (absl::StrContains(error, "read error in")) {
+    if (!is_whole) refuse(reader, "it ends too soon");
+  } else if (!number.empty()) {
+    refuse_as_newer(reader, format_text("scalar quantizer type %s", number));
+  } else if (absl::StrContains(error, "could not open  in mode")) {
+    why =
+        "its lists are missing, as FAISS leaves out those that it has mapped. Read the file that "
+        "they were mapped from";
+  } else if (absl::StrContains(error, "could not open ")) {
+    why = format_text("its lists are in the file \"%s\", which cannot be opened: %s",
+                      between(error, "could not open ", " in mode"),
+                      error.substr(error.rfind(": ") + 2));
+  } else if (type.starts_with("IB")) {
+    why = "it is a binary index, and only those of floats are read";
+  } else if (type.size() == 4 && std::ranges::all_of(type, absl::ascii_isalnum) &&
+             (type[0] == 'I' || !absl::StrContains(error, "Index type"))) {
+    refuse_as_newer(reader, format_text("the type \"%s\"", type));
+  } else if (absl::StrContains(error, "Index type")) {
+    why = "it is not a FAISS index";
+  }
+  fail("cannot load the index \"%s\": %s", reader.name, why);
+}
+
 // Whether the source ends in our footer. Throws if it does, but is not what was written.
 bool verify(Source& source, const faiss::IOReader& named) {
   Footer footer{};
   if (source.size() < sizeof(footer)) return false;
   source.peek(source.size() - sizeof(footer), reinterpret_cast<char*>(&footer), sizeof(footer));
-  if (footer.magic != kMagic) return false;
+  if (!std::ranges::equal(footer.mark, kMark)) {
+    source.peek(kMarkAt, footer.mark.data(), footer.mark.size());
+    if (std::ranges::equal(footer.mark, kMark)) refuse(named, "its footer is missing");
+    return false;
+  }
   if (footer.all_bytes != source.size()) {
     refuse(named,
            format_text("%d bytes were written, and there are %d", footer.all_bytes, source.size()));
@@ -159,6 +199,13 @@ bool verify(Source& source, const faiss::IOReader& named) {
 }
 
 }  // namespace
+
+void refuse_as_newer(const faiss::IOReader& source, std::string_view what) {
+  fail(
+      "cannot load the index \"%s\": it uses %s, which FAISS %d.%d, the one in faiss-aps, does not "
+      "know. Build faiss-aps with a FAISS as new as the one that wrote it",
+      source.name, what, FAISS_VERSION_MAJOR, FAISS_VERSION_MINOR);
+}
 
 void write_bytes(faiss::IOWriter& writer, const void* data, size_t size) {
   if (size > 0 && writer(data, 1, size) != size)
@@ -187,12 +234,12 @@ std::vector<uint8_t> read_section(faiss::IOReader& reader) {
   return bytes;
 }
 
-void write_envelope(faiss::IOWriter& writer, const faiss::Index& stock,
-                    absl::FunctionRef<void(faiss::IOWriter&)> write_sections) {
+void write_envelope(faiss::IOWriter& writer, PartWriter write_stock, PartWriter write_sections) {
   SummingWriter summing(writer);
-  faiss::write_index(&stock, &summing);
-  Footer footer{.stock_bytes = summing.bytes, .version = kVersion, .magic = kMagic};
-  write_bytes(summing, kMagic.data(), kMagic.size());
+  write_stock(summing);
+  Footer footer{.stock_bytes = summing.bytes, .version = kVersion};
+  std::ranges::copy(kMark, footer.mark.begin());
+  write_bytes(summing, kMark.data(), kMark.size());
   write_sections(summing);
   footer.all_bytes = summing.bytes + sizeof(footer);
   write_bytes(summing, &footer, sizeof(footer) - kUnchecked);
@@ -217,12 +264,12 @@ std::unique_ptr<faiss::Index> read_envelope(faiss::IOReader& reader, int io_flag
   try {
     index.reset(faiss::read_index(&in, io_flags));
   } catch (const faiss::FaissException& error) {
-    if (ours) throw;
-    refuse(reader, format_text("or is no index; FAISS says: %s", error.what()));
+    explain(reader, error.what(), ours);
   }
-  Magic next{};
+  if (!index) fail("cannot load the index \"%s\": it is not a FAISS index", reader.name);
+  Mark next{};
   const size_t got = in(next.data(), 1, next.size());
-  const bool marked = got > 0 && std::equal(next.begin(), next.begin() + got, kMagic.begin());
+  const bool marked = got > 0 && std::equal(next.begin(), next.begin() + got, kMark.begin());
   if (ours != marked)
     refuse(reader, ours ? "FAISS did not stop where its part ends" : "its footer is missing");
   if (ours) read_sections(index, in);

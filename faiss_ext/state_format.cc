@@ -67,10 +67,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineState, recall_target, confidence, adapt
                                    spherical, ledger, options, gauges, calibration, learned,
                                    standing, centres, has_originals)
 
-std::vector<uint8_t> encode_state(const EngineState& state) { return cbor::encode(state); }
+std::vector<uint8_t> encode_state(const EngineState& state) {
+  cbor::Value out = state;
+  out["max_codes"] = state.max_codes;  // Files may lack it.
+  return cbor::encode(std::move(out));
+}
 
 EngineState decode_state(std::span<const uint8_t> bytes) {
-  auto state = cbor::decode<EngineState>(bytes);
+  EngineState state;
+  cbor::decode(bytes, [&](const cbor::Value& in) {
+    in.get_to(state).max_codes = in.value("max_codes", size_t{0});
+  });
   require(ascends(state.calibration.ladder) && ascends(state.gauges.code_loss.ladder),
           "its calibration is out of order");
   for (const probe::Rung& rung : state.calibration.ladder) check(rung.outcomes);

@@ -10,17 +10,16 @@
 #include <array>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "api/upgrade.h"
 #include "faiss_aps/faiss_aps.h"
+#include "faiss_ext/envelope.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps::preload {
 namespace {
-
-// How each of our files ends: see docs/file-format.md.
-constexpr std::string_view kMagic = "FAISSAPS";
 
 bool has_ours(const faiss::Index* index) {
   return index != nullptr && !find_adaptive(const_cast<faiss::Index*>(index)).empty();
@@ -60,25 +59,52 @@ void write_file(const faiss::Index* index, FILE* file, int io_flags) {
   write_to<faiss::IOWriter*>(index, &writer, io_flags);
 }
 
-// Our reader takes a stream to its end, and a stock program may keep more there. So it is used only
-// where the end can be seen to be ours.
-bool ends_as_ours(faiss::IOReader* reader) {
+// Looks at the start of a stream that cannot be rewound, and gives those bytes again.
+struct PeekingReader : faiss::IOReader {
+  faiss::IOReader& in;
+  std::string head = std::string(kMarkAt + kMark.size(), 0);  // No index is shorter.
+
+  explicit PeekingReader(faiss::IOReader& from) : in(from) {
+    name = from.name;
+    head.resize(in(head.data(), 1, head.size()));
+  }
+
+  size_t operator()(void* data, size_t size, size_t items) override {
+    if (head.empty() || size == 0) return in(data, size, items);
+    size_t got = head.copy(static_cast<char*>(data), size * items);
+    head.erase(0, got);
+    if (got < size * items) got += in(static_cast<char*>(data) + got, 1, size * items - got);
+    return got / size;
+  }
+};
+
+// Whether the stream has our mark. Nothing, if it cannot be looked ahead in.
+std::optional<bool> is_ours(faiss::IOReader* reader) {
   if (const auto* memory = dynamic_cast<faiss::VectorIOReader*>(reader)) {
     return std::string_view(reinterpret_cast<const char*>(memory->data.data()), memory->data.size())
-        .ends_with(kMagic);
+        .ends_with(kMark);
   }
   const auto* file = dynamic_cast<faiss::FileIOReader*>(reader);
   const off_t start = file != nullptr ? ftello(file->f) : -1;
-  if (start < 0) return false;
+  if (start < 0) return std::nullopt;
   const absl::Cleanup go_back = [&] { fseeko(file->f, start, SEEK_SET); };
-  std::array<char, kMagic.size()> last{};
-  return fseeko(file->f, -static_cast<off_t>(last.size()), SEEK_END) == 0 &&
-         std::fread(last.data(), last.size(), 1, file->f) == 1 && std::ranges::equal(last, kMagic);
+  const auto has_mark = [&](off_t at, int from) {
+    std::array<char, kMark.size()> mark{};
+    return fseeko(file->f, at, from) == 0 &&
+           std::fread(mark.data(), mark.size(), 1, file->f) == 1 && std::ranges::equal(mark, kMark);
+  };
+  return has_mark(start + off_t{kMarkAt}, SEEK_SET) || has_mark(-off_t{kMark.size()}, SEEK_END);
 }
 
+// Our reader takes a stream to its end, and a stock program may keep more there. So it is used only
+// for a stream that has our mark.
 faiss::Index* read_stream(faiss::IOReader* reader, int io_flags) {
-  return ends_as_ours(reader) ? faiss_aps::read_index(reader, io_flags)
-                              : faiss::read_index(reader, io_flags);
+  const auto read = [&](faiss::IOReader* from, bool ours) {
+    return ours ? faiss_aps::read_index(from, io_flags) : faiss::read_index(from, io_flags);
+  };
+  if (const std::optional<bool> ours = is_ours(reader)) return read(reader, *ours);
+  PeekingReader peeking(*reader);
+  return read(&peeking, peeking.head.ends_with(kMark));
 }
 
 template <class Source>

@@ -1,6 +1,7 @@
 """Saving, loading, copying, and exchanging indexes with the `faiss` module."""
 
 import copy
+from collections.abc import Iterator
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -39,6 +40,25 @@ def clone_index(index: SomeIndex) -> SomeIndex:
     return copy.copy(index)
 
 
+def _unsaved_settings(index: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Yield what FAISS's format drops and a search obeys, by its name in a `ParameterSpace`."""
+    import faiss
+
+    index = faiss.downcast_index(index)
+    for flag in "check_relative_distance", "search_bounded_queue":
+        if not getattr(getattr(index, "hnsw", None), flag, True):
+            raise ValueError(f"a copy cannot keep hnsw.{flag} = False: set it to True first")
+    if isinstance(index, faiss.IndexIVF):
+        if index.max_codes:
+            yield prefix + "max_codes", index.max_codes
+        if getattr(index, "polysemous_ht", 0):
+            yield prefix + "ht", index.polysemous_ht
+        yield from _unsaved_settings(index.quantizer, prefix + "quantizer_")
+    for wrapped in "index", "base_index":
+        if hasattr(index, wrapped):
+            yield from _unsaved_settings(getattr(index, wrapped), prefix)
+
+
 def from_faiss(index: Any, recall_target: float | None = None) -> Index:
     """Return a copy of an index of the `faiss` module, upgraded if it is IVFFlat or IVFPQ.
 
@@ -49,6 +69,8 @@ def from_faiss(index: Any, recall_target: float | None = None) -> Index:
     if not isinstance(index, faiss.Index):
         raise TypeError(f"expected an index of the faiss module, not {type(index).__name__}")
     ours = deserialize_index(faiss.serialize_index(index))
+    for name, value in _unsaved_settings(index):
+        ours._handle.set_parameter(name, value)
     if recall_target is None:
         return upgrade(ours) if ours._handle.can_upgrade() else ours
     ours.nprobe = 1
@@ -66,4 +88,6 @@ def to_faiss(index: Index) -> Any:
             "this maintained index has too few vectors to have trained itself, so a stock index "
             "cannot hold them: add more, or train it first"
         )
+    if getattr(index, "max_codes", 0):
+        faiss.extract_index_ivf(stock).max_codes = index.max_codes
     return stock
