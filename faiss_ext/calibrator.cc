@@ -1,13 +1,12 @@
 #include "faiss_ext/calibrator.h"
 
-#include <boost/unordered/unordered_flat_map.hpp>
-
 #include <algorithm>
 #include <mutex>
 #include <numeric>
 
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/recall/ceiling.h"
 #include "faiss_ext/reranking.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/validation.h"
@@ -28,7 +27,6 @@ Calibrator::Calibrator(const ListStore& store, SearcherPool& searchers, const Or
       originals_(originals),
       standing_(standing != nullptr && standing->speak_for(store.shapes().vectors()) ? standing
                                                                                      : nullptr),
-      saw_all_(standing != nullptr && standing->saw_all(store.shapes().vectors())),
       d_(store.centroids().d()) {}
 
 std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<const float> queries,
@@ -39,7 +37,7 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   // Vectors decoded from lossy codes are not like queries, so they come last.
   Sample sample = given(queries);
   if (queries.empty())
-    sample = standing_ != nullptr && originals_ == nullptr ? standing() : stored();
+    sample = standing_ != nullptr && originals_ == nullptr ? standing(*steering) : stored();
   if (sample.size() == 0) return steering;
 
   Gauges& gauges = steering->gauges;
@@ -63,9 +61,10 @@ std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<cons
   if (originals_ != nullptr) calibration.estimate_share = kRerankShare;
   steering->tuner.reset(std::move(calibration));
   gauges.fixed_recall = measure_fixed_recall(sample, answer_lists);
-  if (standing_ != nullptr) gauges.code_loss = measure_code_loss(*steering);
-  // An old measure of the codes is nearer the truth than none.
-  if (gauges.code_loss.ladder.empty() && saw_all_) gauges.code_loss = before.gauges.code_loss;
+  if (standing_ != nullptr) {
+    gauges.code_loss =
+        measure_code_loss(*standing_, {store_, searchers_, originals_, *steering}, Aims::all);
+  }
   return steering;
 }
 
@@ -91,19 +90,18 @@ Calibrator::Sample Calibrator::stored() const {
   return sample;
 }
 
-Calibrator::Sample Calibrator::standing() const {
+Calibrator::Sample Calibrator::standing(Steering& steering) const {
   const std::vector<StandingQuery>& queries = standing_->state().queries;
-  Sample sample{std::vector<float>(queries.size() * d_),
-                std::vector<std::optional<Position>>(queries.size())};
-  boost::unordered_flat_map<faiss::idx_t, size_t> by_source;
-  std::vector<faiss::idx_t> sources;
-  for (size_t i = 0; i < queries.size(); ++i) {
-    standing_->get(i, &sample.queries[i * d_]);
-    if (const auto source = queries[i].source) by_source[sources.emplace_back(*source)] = i;
-  }
-  for (const Position position :
-       store_.find(faiss::IDSelectorBatch(sources.size(), sources.data()))) {
-    sample.stored_at[by_source[store_.id_at(position)]] = position;
+  std::vector<faiss::idx_t> sources(queries.size());
+  std::ranges::transform(queries, sources.begin(), &StandingQuery::source);
+  const auto places = CodedIndex{store_, searchers_, originals_, steering}.locate(sources);
+  Sample sample{std::vector<float>(queries.size() * d_)};
+  // Shuffled, as some measures take only the first few.
+  for (const size_t i : draw_distinct(queries.size(), queries.size())) {
+    const auto place = places.find(sources[i]);
+    if (place == places.end()) continue;
+    standing_->get(queries[i], &sample.queries[sample.size() * d_]);
+    sample.stored_at.emplace_back(place->second);
   }
   return sample;
 }
@@ -177,55 +175,6 @@ std::vector<float> Calibrator::measure_fixed_recall(
     recall.assign(gain.begin(), gain.end());
   }
   return recall;
-}
-
-probe::CodeLoss Calibrator::measure_code_loss(Steering& steering) const {
-  using probe::CodeLoss;
-  constexpr size_t kLeastQueries = 30;
-  const Sample sample = standing();
-  CodeLoss loss;
-  for (const size_t k : CodeLoss::kLadder) {
-    loss.ladder.push_back({.k = k});
-    loss.ladder.back().by_hits.fill(std::vector<uint32_t>(k + 1));
-  }
-  std::mutex mutex;
-  probe::parallel_for(sample.size(), [&](size_t i) {
-    const StandingQuery& query = standing_->state().queries[i];
-    // A query serves the k that it was made for. Taking any that happens to know k neighbours
-    // would favour those in thinly filled regions.
-    const auto serves = [&](size_t k) { return 3 * k <= 2 * query.depth && k <= query.ids.size(); };
-    const size_t rungs = std::ranges::count_if(CodeLoss::kLadder, serves);
-    if (rungs == 0) return;
-    const probe::Survey all = survey(
-        steering, sample, i, probe::survey_depth({CodeLoss::kLadder[rungs - 1]}), sample.reach);
-    std::vector<faiss::idx_t> found;
-    for (CodeLoss::Rung& rung : std::span(loss.ladder).first(rungs)) {
-      for (size_t aim = 0; aim < CodeLoss::kAims.size(); ++aim) {
-        found.clear();
-        if (CodeLoss::kAims[aim] == 1) {
-          for (const auto& answer : all.answers({rung.k}))
-            found.push_back(store_.id_at({all.cells[answer.rank].list, answer.offset}));
-        } else {
-          const Request request{.wanted = {rung.k},
-                                .goal = {CodeLoss::kAims[aim]},
-                                .scan = {.left_out = sample.stored_at[i]}};
-          searchers_.lend([&](Searcher& searcher) {
-            for (const Hit& hit :
-                 searcher.search(steering, &sample.queries[i * d_], request, false))
-              found.push_back(store_.id_at(hit.position));
-          });
-        }
-        const size_t hits = query.hits(rung.k, found);
-        const std::scoped_lock lock(mutex);
-        ++rung.by_hits[aim][hits];
-      }
-    }
-  });
-  std::erase_if(loss.ladder, [](const CodeLoss::Rung& rung) {
-    return std::accumulate(rung.by_hits[0].begin(), rung.by_hits[0].end(), size_t{0}) <
-           kLeastQueries;
-  });
-  return loss;
 }
 
 }  // namespace faiss_aps

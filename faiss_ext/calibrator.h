@@ -24,7 +24,7 @@ class Calibrator {
              const StandingQueries* standing);
 
   /// Calibrates on `queries` or, if there are none, on the index's own vectors. `before` gives the
-  /// options, and whatever can no longer be measured. For `light`, see probe::calibrate.
+  /// options. For `light`, see probe::calibrate.
   std::unique_ptr<Steering> run(const Steering& before, std::span<const float> queries,
                                 bool light) const;
 
@@ -39,19 +39,17 @@ class Calibrator {
 
   Sample given(std::span<const float> queries) const;
   Sample stored() const;
-  Sample standing() const;
+  Sample standing(Steering& steering) const;
   probe::Survey survey(Steering& steering, const Sample& sample, size_t i, probe::Wanted depth,
                        float reach) const;
   void fit_error_scale(Steering& steering, const Sample& sample) const;
   std::vector<float> measure_fixed_recall(const Sample& sample,
                                           std::span<const std::vector<uint32_t>> answers) const;
-  probe::CodeLoss measure_code_loss(Steering& steering) const;
 
   const ListStore& store_;
   SearcherPool& searchers_;
   const Originals* originals_;
   const StandingQueries* standing_;
-  bool saw_all_;  // whether standing queries, however few, have met the index's vectors
   size_t d_;
 };
 

@@ -153,9 +153,6 @@ void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
   originals_ = std::move(originals);
   centres_ = std::move(state.centres);
   rebuild();
-  if (StandingQueries* queries = standing())
-    *queries = {static_cast<size_t>(ivf_.d), ivf_.metric_type == faiss::METRIC_INNER_PRODUCT,
-                std::move(state.standing)};
   settings_.recall_target = state.recall_target;
   settings_.confidence = state.confidence;
   settings_.adaptive = state.adaptive;
@@ -173,6 +170,7 @@ void Engine::restore(EngineState state, std::unique_ptr<Originals> originals) {
       std::make_unique<Steering>(probe::Caps(state.options, ivf_.d), std::move(state.gauges));
   steering_->tuner.reset(std::move(state.calibration), state.learned);
   steering_->tuner.set_epoch(ledger_.epoch);
+  restore_standing(std::move(state.standing));
   calibrate_if_due();
   stamp_ = stamp();
 }

@@ -180,7 +180,7 @@ class Engine {
   void end_write(size_t changes, size_t moves = 0);
   std::vector<idx_t> assign(size_t n, const float* x) const;
   void insert(std::span<const idx_t> lists, const idx_t* ids, const float* x, const uint8_t* codes);
-  void note_added(size_t n, const float* x, const idx_t* ids, size_t before);
+  void note_added(size_t n, const float* x, const idx_t* ids, StandingQueries::Draw drawn);
   std::vector<idx_t> ids_at(std::span<const Position> positions) const;
   void release_lists();
   void close_gaps(std::vector<idx_t> removed);
@@ -196,8 +196,13 @@ class Engine {
   float target_at(size_t k) const;
   probe::Goal aim_for(size_t k, probe::Goal goal) const;
   void check_reachable(size_t k, probe::Goal goal) const;
-  void report_ceiling(Statistics& out) const;
+  probe::CodeLoss current_loss();
+  void report_ceiling(Statistics& out);
   StandingQueries* standing();
+  CodedIndex coded() { return {store(), *searchers_, originals_.get(), *steering_}; }
+  StandingQueries::Draw draw_standing(size_t n, const float* x, const idx_t* ids);
+  std::optional<StandingQueries> merge_standing(faiss::IndexIVF& other, idx_t add_id);
+  void restore_standing(StandingQueries::State state);
 
   // engine_reshape.cc
   faiss::IndexFlat& editable_quantizer();

@@ -3,6 +3,8 @@
 
 #include "faiss_ext/engine.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/recall/ceiling.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -61,22 +63,41 @@ float Engine::target() {
   return target_at(kUsualK);
 }
 
-void Engine::report_ceiling(Statistics& out) const {
-  const probe::CodeLoss& loss = steering_->gauges.code_loss;
-  if (loss.ladder.empty()) {
+// A ceiling can move by as much as the share of vectors that change, so a report cannot wait for
+// the next calibration.
+probe::CodeLoss Engine::current_loss() {
+  constexpr size_t kStaleOneIn = 200;
+  const std::scoped_lock lock(refresh_mutex_);
+  Steering& now = *steering_;
+  if (!now.gauges.code_loss.ladder.empty() && store_ &&
+      ledger_.changes > now.later_changes + store_->shapes().vectors() / kStaleOneIn) {
+    const probe::ThreadLimit limit(settings_.max_threads);
+    now.later_loss = standing_ ? measure_code_loss(standing_->caught_up(), coded(), Aims::ceiling)
+                               : probe::CodeLoss();
+    now.later_changes = ledger_.changes;
+  }
+  return now.later_changes > 0 ? now.later_loss : now.gauges.code_loss;
+}
+
+void Engine::report_ceiling(Statistics& out) {
+  const probe::CodeLoss current = current_loss();
+  if (current.ladder.empty()) {
     const bool measured = !codec_->lossy() || (originals_ && originals_->lossless());
     if (!measured)
       out.reference = originals_ ? "the re-rank store" : "the codes, not the original vectors";
     return;
   }
-  // Searches and audits see only the codes' own best answers. Restate them against the originals.
+  out.reference = "original vectors, for queries like the stored vectors";
   const size_t k = monitor_.last_k() > 0 ? monitor_.last_k() : kUsualK;
+  const probe::Estimate ceiling = current.ceiling(k);
+  const auto most = static_cast<float>(ceiling.mean);
+  // Searches and audits see only the codes' own best answers. Restate them against the originals.
+  const float moved = ceiling_at(k) > 0 ? most / ceiling_at(k) : 1;
   for (float* recall : {&out.audited.mean, &out.audited.low, &out.audited.high, &out.audited.p10,
                         &out.audited.p50}) {
-    *recall = loss.recall_at(k, *recall);
+    *recall = moved * steering_->gauges.code_loss.recall_at(k, *recall);
   }
-  const probe::Estimate ceiling = loss.ceiling(k);
-  const auto most = static_cast<float>(ceiling.mean);
+  out.estimated_recall = std::min(moved * out.estimated_recall, 1.0F);
   out.recall_target = target_at(k);
   out.ceiling = {
       .k = k,
@@ -119,6 +140,31 @@ StandingQueries* Engine::standing() {
                       StandingQueries::State());
   }
   return standing_ ? &*standing_ : nullptr;
+}
+
+StandingQueries::Draw Engine::draw_standing(size_t n, const float* x, const idx_t* ids) {
+  return standing() != nullptr ? standing_->draw(n, x, ids, coded()) : StandingQueries::Draw();
+}
+
+// Empty unless both indexes have standing queries.
+std::optional<StandingQueries> Engine::merge_standing(faiss::IndexIVF& other, idx_t add_id) {
+  const auto* source = dynamic_cast<Adaptive*>(&other);
+  if (source == nullptr || !source->engine().standing_ || standing() == nullptr) return {};
+  Engine& theirs = source->engine();
+  if (theirs.stamp() != theirs.stamp_) theirs.catch_up();
+  return standing_->merged(coded(), *theirs.standing_, theirs.coded(), add_id);
+}
+
+void Engine::restore_standing(StandingQueries::State state) {
+  if (standing() == nullptr) return;
+  const std::vector<float> early = std::exchange(state.early, {});
+  const std::vector<idx_t> ids = std::exchange(state.early_ids, {});
+  if (early.size() != ids.size() * ivf_.d) fail("the saved first vectors are damaged");
+  standing_.emplace(ivf_.d, ivf_.metric_type == faiss::METRIC_INNER_PRODUCT, std::move(state));
+  if (ids.empty()) return;
+  check_vectors(static_cast<idx_t>(ids.size()), early.data(), ivf_.d, "load");
+  note_added(ids.size(), early.data(), ids.data(),
+             draw_standing(ids.size(), early.data(), ids.data()));
 }
 
 }  // namespace faiss_aps

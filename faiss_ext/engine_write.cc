@@ -95,7 +95,7 @@ void Engine::train(idx_t n, const float* x) {
     fail("cannot train: new codebooks would ruin the %d stored codes. Reset the index first",
          ivf_.ntotal);
   train_ivf(ivf_, n, x, settings_.adaptive);
-  if (StandingQueries* queries = standing()) queries->seed(n, x);
+  standing_.reset();
   rebuild();
   catch_up();
   end_write(0);
@@ -161,10 +161,8 @@ void Engine::insert(std::span<const idx_t> lists, const idx_t* ids, const float*
   ivf_.ntotal += static_cast<idx_t>(n);
 }
 
-void Engine::note_added(size_t n, const float* x, const idx_t* ids, size_t before) {
-  follow_or_drop(standing_, [&] {
-    if (StandingQueries* queries = standing()) queries->add(n, x, ids, before);
-  });
+void Engine::note_added(size_t n, const float* x, const idx_t* ids, StandingQueries::Draw drawn) {
+  if (standing_) follow_or_drop(standing_, [&] { standing_->add(n, x, ids, std::move(drawn)); });
 }
 
 void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) {
@@ -177,8 +175,9 @@ void Engine::add(idx_t n, const float* x, const idx_t* ids, const idx_t* lists) 
   const auto made_lists = assign(lists == nullptr ? n : 0, x);
   if (ids == nullptr) ids = made_ids.data();
   if (originals_) originals_->check_new({ids, static_cast<size_t>(n)});
+  auto drawn = draw_standing(n, x, ids);
   insert(lists == nullptr ? made_lists : std::span(lists, n), ids, x, nullptr);
-  note_added(n, x, ids, ivf_.ntotal - n);
+  note_added(n, x, ids, std::move(drawn));
   end_write(n);
 }
 
@@ -282,12 +281,13 @@ void Engine::update(idx_t n, const idx_t* ids, const float* x, bool must_exist) 
   std::vector<Position> old =
       store_->find(faiss::IDSelectorArray(kept_ids.size(), kept_ids.data()));
   const std::vector<idx_t> replaced = ids_at(old);
+  auto drawn = draw_standing(kept_ids.size(), kept.data(), kept_ids.data());
   // The new entries go in first, as only that can fail.
   insert(assign(kept_ids.size(), kept.data()), kept_ids.data(), kept.data(), nullptr);
   store_->erase(old);
   ivf_.ntotal -= static_cast<idx_t>(old.size());
   if (standing_) follow_or_drop(standing_, [&] { standing_->remove(replaced); });
-  note_added(kept_ids.size(), kept.data(), kept_ids.data(), ivf_.ntotal - kept_ids.size());
+  note_added(kept_ids.size(), kept.data(), kept_ids.data(), std::move(drawn));
   end_write(old.size() + kept_ids.size());
 }
 
@@ -354,9 +354,12 @@ void Engine::merge(faiss::IndexIVF& other, idx_t add_id) {
       vectors.insert(vectors.end(), x, x + ivf_.d);
     }
   }
+  auto both = merge_standing(other, add_id);
+  const size_t added = both ? 0 : vectors.size() / ivf_.d;
+  auto drawn = draw_standing(added, vectors.data(), ids.data());
   insert(lists, ids.data(), vectors.empty() ? nullptr : vectors.data(), codes.data());
-  if (!vectors.empty())
-    note_added(ids.size(), vectors.data(), ids.data(), ivf_.ntotal - ids.size());
+  if (both) standing_ = std::move(both);
+  note_added(added, vectors.data(), ids.data(), std::move(drawn));
   other.reset();
   end_write(ids.size());
 }

@@ -1,18 +1,13 @@
 #include "faiss_ext/standing_queries.h"
 
-#include <absl/crc/crc32c.h>
-#include <boost/unordered/unordered_flat_set.hpp>
-
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "faiss_ext/codec.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/filter.h"
 #include "faiss_ext/probe/parallel.h"
-#include "faiss_ext/probe/results.h"
-#include "faiss_ext/sampling.h"
 #include "faiss_ext/scan/narrow_floats.h"
 
 namespace faiss_aps {
@@ -23,58 +18,51 @@ using faiss::idx_t;
 // A thousand put the ceiling at k = 10 within 0.012, nineteen times in twenty.
 constexpr size_t kQueries = 1000;
 constexpr size_t kLeastQueries = 50;
-constexpr size_t kLeastSample = 500;
 // Each keeps more neighbours than it is asked for, as some will be removed. A few serve large k.
 constexpr size_t kDepth = 32;
-constexpr size_t kDeepQueries = 120;
+constexpr double kDeepShare = 0.12;
 constexpr size_t kDeepDepth = 160;
 // Fewer adds and removals than these wait.
 constexpr size_t kMostWaiting = 64;
 constexpr size_t kMostGone = 1024;
 
-uint32_t checksum(const float* x, size_t d) {
-  return static_cast<uint32_t>(
-      absl::ComputeCrc32c({reinterpret_cast<const char*>(x), sizeof(float) * d}));
+// The fractions of the golden ratio and of the root of two, in 64 bits.
+constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
+constexpr uint64_t kRootTwo = 0x6A09E667F3BCC909;
+
+// In (0, 1]. Multiples of an irrational number spread more evenly than random numbers do, so each
+// stretch of a stream gets its exact share of the queries.
+double uniform(uint64_t arrival, uint64_t step) {
+  return (static_cast<double>((arrival + 1) * step) + 1) * 0x1p-64;
 }
 
-void insert(StandingQuery& query, float key, idx_t id) {
-  if (!(key < query.horizon)) return;
-  const ptrdiff_t at = std::ranges::upper_bound(query.keys, key) - query.keys.begin();
-  query.keys.insert(query.keys.begin() + at, key);
-  query.ids.insert(query.ids.begin() + at, id);
-  if (query.keys.size() <= query.depth) return;
-  query.horizon = query.keys.back();
-  query.keys.pop_back();
-  query.ids.pop_back();
-}
+// The priority that a query needs in an index of this size.
+float bar(size_t vectors) { return std::max(1.0F, static_cast<float>(vectors) / kQueries); }
+
+// Codes rank badly, so the true neighbours are spread over several times as many of their best.
+size_t unmet_depth(size_t depth) { return 2 * kDepth + 3 * depth; }
 
 }  // namespace
 
-size_t StandingQuery::hits(size_t k, std::span<const idx_t> found) const {
-  const auto right =
-      std::span(ids).first(std::ranges::upper_bound(keys, keys[k - 1]) - keys.begin());
-  return std::ranges::count_if(found.first(std::min(k, found.size())), [&](idx_t id) {
-    return std::ranges::find(right, id) != right.end();
-  });
-}
-
 StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
     : d_(d), by_direction_(by_direction), state_(std::move(state)) {
-  if (state_.early.size() != state_.early_ids.size() * d)
-    fail("the saved first vectors are damaged");
+  const auto is_sound = [](const Neighbours& near) {
+    return near.keys.size() == near.ids.size() && std::ranges::is_sorted(near.keys);
+  };
   for (StandingQuery& query : state_.queries) {
     if (state_.centre.size() != d || query.vector.size() != scan::narrowed_bytes(d, 1) ||
-        query.keys.size() != query.ids.size() || !std::ranges::is_sorted(query.keys)) {
+        query.met.depth > kDeepDepth || !is_sound(query.met) || !is_sound(query.unmet) ||
+        !std::isfinite(query.weight) || query.weight < 1) {
       fail("the saved standing queries are damaged");
     }
+    query.unmet.depth = unmet_depth(query.met.depth);
   }
-  build_router();
 }
 
 void StandingQueries::catch_up() {
   forget(gone_);
   gone_.clear();
-  meet(waiting_ids_.size(), waiting_.data(), waiting_ids_.data());
+  meet(waiting_ids_.size(), waiting_.data(), waiting_ids_.data(), {});
   waiting_.clear();
   waiting_ids_.clear();
 }
@@ -87,83 +75,113 @@ StandingQueries StandingQueries::caught_up() const {
 
 StandingQueries::State StandingQueries::saved() const {
   State kept = caught_up().state_;
-  std::erase_if(kept.queries, [](const StandingQuery& query) { return query.source_removed; });
+  if (kept.queries.empty()) kept.centre.clear();
   return kept;
 }
 
-bool StandingQueries::saw_all(size_t vectors) const {
-  constexpr size_t kOneIn = 100;
-  return state_.seen + vectors / kOneIn >= vectors;
-}
-
 bool StandingQueries::speak_for(size_t vectors) const {
-  return state_.queries.size() >= kLeastQueries && saw_all(vectors);
+  constexpr size_t kUnseenOneIn = 100;
+  return state_.queries.size() >= kLeastQueries && state_.seen + vectors / kUnseenOneIn >= vectors;
 }
 
-void StandingQueries::get(size_t i, float* out) const {
-  scan::widen_vector(state_.queries[i].vector.data(), state_.centre.data(), d_, 1, out);
+void StandingQueries::get(const StandingQuery& query, float* out) const {
+  scan::widen_vector(query.vector.data(), state_.centre.data(), d_, 1, out);
 }
 
 void StandingQueries::build_router() {
   const size_t count = state_.queries.size();
-  router_.reset();
-  if (count == 0) return;
   std::vector<float> rows(count * d_);
   lengths2_.resize(count);
   for (size_t i = 0; i < count; ++i) {
-    get(i, &rows[i * d_]);
+    get(state_.queries[i], &rows[i * d_]);
     lengths2_[i] = scan::dot(&rows[i * d_], &rows[i * d_], d_);
   }
   router_.emplace(rows.data(), count, d_);  // Only its estimates are used, which need no floats.
 }
 
-void StandingQueries::seed(size_t n, const float* x) {
-  const std::vector<size_t> rows = draw_distinct(n, kQueries);
-  State fresh{.centre = std::vector<float>(d_)};
-  for (const size_t row : rows) {
-    for (size_t j = 0; j < d_; ++j)
-      fresh.centre[j] += x[row * d_ + j] / static_cast<float>(rows.size());
-  }
-  for (const size_t row : rows) {
-    const size_t depth = fresh.queries.size() < kDeepQueries ? kDeepDepth : kDepth;
-    StandingQuery& query = fresh.queries.emplace_back(
-        StandingQuery{.vector = std::vector<uint8_t>(scan::narrowed_bytes(d_, 1)),
-                      .source_checksum = checksum(x + row * d_, d_),
-                      .depth = depth,
-                      .horizon = probe::kInfinity});
-    scan::narrow_vector(x + row * d_, fresh.centre.data(), d_, 1, query.vector.data());
-    query.keys.reserve(depth + 1);
-    query.ids.reserve(depth + 1);
-  }
-  state_ = std::move(fresh);
-  gone_.clear();
-  waiting_.clear();
-  waiting_ids_.clear();
-  build_router();
+// Tells queries of the vectors in an index, which they will never meet.
+void StandingQueries::look_back(std::span<StandingQuery> queries, const CodedIndex& index,
+                                idx_t add_id) const {
+  if (queries.empty() || index.store.shapes().vectors() == 0) return;
+  probe::parallel_for(queries.size(), [&](size_t i) {
+    std::vector<float> query(d_);
+    get(queries[i], query.data());
+    for (const auto& [key, position] : index.nearest(query.data(), queries[i].unmet.depth))
+      queries[i].unmet.offer(key, index.store.id_at(position) + add_id);
+  });
 }
 
-void StandingQueries::add(size_t n, const float* x, const idx_t* ids, size_t before) {
-  if (before == 0 && n >= (state_.queries.size() < kLeastSample ? kLeastSample : 2 * kQueries)) {
-    seed(n, x);  // What is added speaks for the data better than what it was trained on.
-  } else if (state_.queries.size() < kLeastSample && before == state_.early_ids.size()) {
-    state_.early.insert(state_.early.end(), x, x + n * d_);
-    state_.early_ids.insert(state_.early_ids.end(), ids, ids + n);
-    if (state_.early_ids.size() < kLeastSample) return;
-    const std::vector<float> rows = std::move(state_.early);
-    const std::vector<idx_t> all_ids = std::move(state_.early_ids);
-    seed(all_ids.size(), rows.data());
-    meet(all_ids.size(), rows.data(), all_ids.data());
-    state_.seen = all_ids.size();
-    return;
+StandingQueries::Draw StandingQueries::draw(size_t n, const float* x, const idx_t* ids,
+                                            const CodedIndex& index) {
+  if (state_.queries.empty()) state_.centre = index.store.centroids().router().mean();
+  Draw drawn{.size = index.store.shapes().vectors() + n};
+  for (size_t row = 0; row < n; ++row) {
+    const auto priority = static_cast<float>(1 / uniform(state_.arrivals + row, kGolden));
+    if (priority < bar(drawn.size)) continue;
+    const size_t depth =
+        uniform(state_.arrivals + row, kRootTwo) < kDeepShare ? kDeepDepth : kDepth;
+    drawn.rows.push_back(row);
+    drawn.queries.push_back({.vector = std::vector<uint8_t>(scan::narrowed_bytes(d_, 1)),
+                             .source = ids[row],
+                             .priority = priority,
+                             .weight = bar(drawn.size),
+                             .met = {depth},
+                             .unmet = {unmet_depth(depth)}});
+    scan::narrow_vector(x + row * d_, state_.centre.data(), d_, 1,
+                        drawn.queries.back().vector.data());
   }
-  if (waiting_ids_.size() + n < kMostWaiting) {
+  look_back(drawn.queries, index, 0);
+  return drawn;
+}
+
+void StandingQueries::thin(size_t vectors) {
+  std::erase_if(state_.queries,
+                [&](const StandingQuery& query) { return query.priority < bar(vectors); });
+  for (StandingQuery& query : state_.queries) query.weight = std::max(query.weight, bar(vectors));
+  router_.reset();
+}
+
+void StandingQueries::add(size_t n, const float* x, const idx_t* ids, Draw drawn) {
+  if (drawn.queries.empty() && waiting_ids_.size() + n < kMostWaiting) {
     waiting_.insert(waiting_.end(), x, x + n * d_);
     waiting_ids_.insert(waiting_ids_.end(), ids, ids + n);
   } else {
     catch_up();
-    meet(n, x, ids);
+    if (!drawn.queries.empty()) thin(drawn.size);
+    if (!drawn.queries.empty() && drawn.size > n) {
+      const faiss::IDSelectorBatch replaced(n, ids);
+      const Filter filter(replaced);
+      std::vector<uint32_t> places;
+      for (StandingQuery& query : drawn.queries) query.unmet.forget(filter, places);
+    }
+    std::ranges::move(drawn.queries, std::back_inserter(state_.queries));
+    meet(n, x, ids, drawn.rows);
   }
   state_.seen += n;
+  state_.arrivals += n;
+}
+
+StandingQueries StandingQueries::merged(const CodedIndex& ours, const StandingQueries& other,
+                                        const CodedIndex& theirs, idx_t add_id) const {
+  const size_t size = ours.store.shapes().vectors() + theirs.store.shapes().vectors();
+  StandingQueries both = *this;
+  both.catch_up();
+  both.thin(size);
+  both.look_back(both.state_.queries, theirs, add_id);
+  StandingQueries guests = other;
+  guests.rename([add_id](idx_t id) { return id + add_id; });
+  guests.thin(size);
+  guests.look_back(guests.state_.queries, ours, 0);
+  if (both.state_.queries.empty()) both.state_.centre = guests.state_.centre;
+  std::vector<float> vector(d_);
+  for (StandingQuery& query : guests.state_.queries) {
+    guests.get(query, vector.data());
+    scan::narrow_vector(vector.data(), both.state_.centre.data(), d_, 1, query.vector.data());
+    both.state_.queries.push_back(std::move(query));
+  }
+  both.state_.seen += guests.state_.seen;
+  both.state_.arrivals += guests.state_.arrivals;
+  return both;
 }
 
 // The rows in [first, end) that are within a query's horizon.
@@ -182,7 +200,7 @@ std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t
       const float* vector = x + (row + i) * d_;
       const float slack = kDoubt * errors[i] + (by_direction_ ? scan::dot(vector, vector, d_) : 0);
       for (const uint32_t q : router_->below(i, limits, slack, scratch)) {
-        get(q, query.data());
+        get(state_.queries[q], query.data());
         const float key = key_between(query.data(), vector, d_, by_direction_);
         found.push_back({q, row + i, key});
       }
@@ -191,44 +209,23 @@ std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t
   return found;
 }
 
-// Finds the vectors that queries were made from. Returns each query's row among these, or n.
-std::vector<size_t> StandingQueries::link_sources(size_t n, const float* x, const idx_t* ids) {
-  std::vector<size_t> rows(state_.queries.size(), n);
-  const auto link = [&](size_t q, size_t row) {
-    state_.queries[q].source = ids[rows[q] = row];
-    state_.queries[q].source_removed = false;
-  };
-  // A few rows are quicker to look for than a map is to build.
-  constexpr size_t kFewRows = 16;
-  std::vector<std::pair<uint32_t, size_t>> unlinked;
-  for (size_t q = 0; q < rows.size(); ++q) {
-    if (!state_.queries[q].source) unlinked.emplace_back(state_.queries[q].source_checksum, q);
-  }
-  boost::unordered_flat_set<uint32_t> wanted;
-  for (size_t i = 0; n > kFewRows && i < unlinked.size(); ++i) wanted.insert(unlinked[i].first);
-  for (size_t row = 0; row < n && !unlinked.empty(); ++row) {
-    const uint32_t own = checksum(x + row * d_, d_);
-    if (n > kFewRows && wanted.erase(own) == 0) continue;
-    for (const auto& [sum, q] : unlinked) {
-      if (sum == own && rows[q] == n) link(q, row);
-    }
-  }
-  return rows;
-}
-
-void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
+// The last queries were made from `own_rows`.
+void StandingQueries::meet(size_t n, const float* x, const idx_t* ids,
+                           std::span<const size_t> own_rows) {
   constexpr size_t kPiece = 32;
   constexpr size_t kLargestBlock = 8192;
-  if (n == 0) return;
+  if (n == 0 || state_.queries.empty()) return;
+  if (!router_) build_router();
   std::vector<float> limits(state_.queries.size());
-  const std::vector<size_t> own_rows = link_sources(n, x, ids);
+  const size_t older = limits.size() - own_rows.size();
+  const size_t met = own_rows.empty() ? state_.seen : 0;
   // Blocks start small, because the horizons close in fast at first.
-  for (size_t first = 0, block = 0; router_ && first < n; first += block) {
-    block = std::min(n - first, std::clamp(state_.seen + first, 2 * kPiece, kLargestBlock));
+  for (size_t first = 0, block = 0; first < n; first += block) {
+    block = std::min(n - first, std::clamp(met + first, 2 * kPiece, kLargestBlock));
     for (size_t q = 0; q < limits.size(); ++q) {
       // As a squared distance, less the length of the vector: -2 <q, x> = |q - x|^2 - |q|^2 -
       // |x|^2.
-      const float horizon = state_.queries[q].horizon;
+      const float horizon = state_.queries[q].met.horizon;
       limits[q] = by_direction_ ? 2 * horizon + lengths2_[q] : horizon;
     }
     std::vector<std::vector<Offer>> pieces((block + kPiece - 1) / kPiece);
@@ -237,7 +234,7 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
     });
     for (const std::vector<Offer>& piece : pieces) {
       for (const auto [q, row, key] : piece) {
-        if (row != own_rows[q]) insert(state_.queries[q], key, ids[row]);
+        if (q < older || row != own_rows[q - older]) state_.queries[q].met.offer(key, ids[row]);
       }
     }
   }
@@ -245,12 +242,6 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids) {
 
 void StandingQueries::remove(std::span<const idx_t> ids) {
   state_.seen -= std::min(state_.seen, ids.size());
-  for (size_t i = state_.early_ids.size(); i-- > 0;) {
-    if (std::ranges::find(ids, state_.early_ids[i]) == ids.end()) continue;
-    state_.early_ids.erase(state_.early_ids.begin() + static_cast<ptrdiff_t>(i));
-    state_.early.erase(state_.early.begin() + static_cast<ptrdiff_t>(i * d_),
-                       state_.early.begin() + static_cast<ptrdiff_t>((i + 1) * d_));
-  }
   if (gone_.size() + ids.size() < kMostGone &&
       std::ranges::find_first_of(waiting_ids_, ids) == waiting_ids_.end()) {
     gone_.insert(gone_.end(), ids.begin(), ids.end());
@@ -264,37 +255,32 @@ void StandingQueries::forget(std::span<const idx_t> ids) {
   if (ids.empty()) return;
   const faiss::IDSelectorBatch gone(ids.size(), ids.data());
   const Filter filter(gone);
+  const auto is_gone = [&](const StandingQuery& query) { return gone.is_member(query.source); };
+  if (std::erase_if(state_.queries, is_gone) > 0) router_.reset();
   std::vector<uint32_t> places;
   for (StandingQuery& query : state_.queries) {
-    if (query.source && gone.is_member(*query.source)) {
-      query.source.reset();
-      query.source_removed = true;
-    }
-    places.resize(query.ids.size() + Filter::kOverhang);
-    for (size_t i = filter.select(query.ids, places.data()); i-- > 0;) {
-      query.keys.erase(query.keys.begin() + places[i]);
-      query.ids.erase(query.ids.begin() + places[i]);
-    }
+    query.met.forget(filter, places);
+    query.unmet.forget(filter, places);
   }
 }
 
 void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
   catch_up();
   for (StandingQuery& query : state_.queries) {
-    if (query.source) query.source = renamed(*query.source);
-    std::ranges::transform(query.ids, query.ids.begin(), renamed);
+    query.source = renamed(query.source);
+    std::ranges::transform(query.met.ids, query.met.ids.begin(), renamed);
+    std::ranges::transform(query.unmet.ids, query.unmet.ids.begin(), renamed);
   }
-  std::ranges::transform(state_.early_ids, state_.early_ids.begin(), renamed);
 }
 
 size_t StandingQueries::bytes() const {
   size_t sum = router_ ? router_->bytes() : 0;
   for (const StandingQuery& query : state_.queries) {
     sum += sizeof(query) + query.vector.size() +
-           (sizeof(float) + sizeof(idx_t)) * query.ids.capacity();
+           (sizeof(float) + sizeof(idx_t)) * (query.met.ids.capacity() + query.unmet.ids.capacity());
   }
-  return sum + sizeof(float) * (state_.early.capacity() + waiting_.capacity()) +
-         sizeof(idx_t) * (state_.early_ids.capacity() + waiting_ids_.capacity() + gone_.capacity());
+  return sum + sizeof(float) * waiting_.capacity() +
+         sizeof(idx_t) * (waiting_ids_.capacity() + gone_.capacity());
 }
 
 }  // namespace faiss_aps

@@ -1,5 +1,8 @@
-// A sample of the data, used as queries, whose exact neighbours are kept current as vectors pass
+// A sample of the live vectors, used as queries, whose neighbours are kept current as vectors pass
 // through the index. They tell an index with lossy codes its true recall, without the originals.
+//
+// It is a priority sample. Each vector draws a priority as it arrives, and is a query while that is
+// above the index's size / 1000. So no order of arrival or removal favours any vector.
 #pragma once
 
 #include <faiss/MetricType.h>
@@ -11,32 +14,37 @@
 #include <span>
 #include <vector>
 
+#include "faiss_ext/recall/coded_index.h"
+#include "faiss_ext/recall/neighbours.h"
 #include "faiss_ext/scan/router.h"
 
 namespace faiss_aps {
 
 struct StandingQuery {
   std::vector<uint8_t> vector;  ///< in 8 bits; the query is this, not the vector it was made from
-  uint32_t source_checksum = 0;
-  std::optional<faiss::idx_t> source;  ///< the id of that vector, which is no neighbour of its own
-  bool source_removed = false;         ///< such a query is never saved
-  size_t depth = 0;                    ///< the most neighbours that it keeps
-  float horizon = 0;                   ///< it knows every live vector with a smaller key
-  std::vector<float> keys;             ///< ascending
-  std::vector<faiss::idx_t> ids;
-
-  /// How many of its true top k are in `found`, counting ties. It must know k neighbours.
-  size_t hits(size_t k, std::span<const faiss::idx_t> found) const;
+  faiss::idx_t source = 0;      ///< the id of that vector, which is no neighbour of its own
+  float priority = 0;
+  float weight = 0;  ///< the vectors that it stands for: the highest bar that its priority passed
+  Neighbours met;    ///< of those that came with it or later, by their exact keys
+  Neighbours unmet;  ///< of the others, whose originals were gone, by the keys of their codes
 };
 
 class StandingQueries {
  public:
   struct State {
     std::vector<float> centre;
-    std::vector<StandingQuery> queries;
-    size_t seen = 0;           ///< live vectors that passed through add()
-    std::vector<float> early;  ///< the first vectors, until there are enough to sample
+    std::vector<StandingQuery> queries;  ///< oldest first
+    size_t seen = 0;                     ///< live vectors that passed through add()
+    uint64_t arrivals = 0;               ///< all that ever did
+    std::vector<float> early;            ///< from an older file: vectors that are yet to be added
     std::vector<faiss::idx_t> early_ids;
+  };
+
+  /// New queries, for vectors that an index is about to get.
+  struct Draw {
+    std::vector<StandingQuery> queries;
+    std::vector<size_t> rows;  ///< of each one's source
+    size_t size = 0;           ///< of the index with them
   };
 
   StandingQueries(size_t d, bool by_direction, State state);
@@ -44,28 +52,27 @@ class StandingQueries {
   /// Small writes wait, to share one pass over the queries. This copy has followed them all.
   StandingQueries caught_up() const;
 
-  /// Without the queries that were made from vectors since removed.
-  State saved() const;
-
   /// Needs caught_up().
   const State& state() const { return state_; }
+  State saved() const;
 
-  /// Whether nearly all of an index of this size passed through add().
-  bool saw_all(size_t vectors) const;
-
-  /// Whether there are enough queries too.
+  /// Whether there are enough queries, and nearly all of an index of this size passed through add().
   bool speak_for(size_t vectors) const;
 
-  /// Writes query i, of d floats.
-  void get(size_t i, float* out) const;
+  /// Writes a query's d floats.
+  void get(const StandingQuery& query, float* out) const;
 
-  /// Takes a new sample. For an empty index only: nobody knows the vectors that came before.
-  void seed(size_t n, const float* x);
+  /// Before `index` gets the vectors. Changes nothing that is saved.
+  Draw draw(size_t n, const float* x, const faiss::idx_t* ids, const CodedIndex& index);
 
-  /// `before` is the size of the index without these.
-  void add(size_t n, const float* x, const faiss::idx_t* ids, size_t before);
+  /// Once it has them, and has lost any that they replace.
+  void add(size_t n, const float* x, const faiss::idx_t* ids, Draw drawn);
   void remove(std::span<const faiss::idx_t> ids);
   void rename(const std::function<faiss::idx_t(faiss::idx_t)>& renamed);
+
+  /// What these will be once `ours` has the vectors of `theirs`, with `add_id` added to their ids.
+  StandingQueries merged(const CodedIndex& ours, const StandingQueries& other,
+                         const CodedIndex& theirs, faiss::idx_t add_id) const;
 
   size_t bytes() const;
 
@@ -78,9 +85,11 @@ class StandingQueries {
 
   void build_router();
   void catch_up();
+  void thin(size_t vectors);
   void forget(std::span<const faiss::idx_t> ids);
-  std::vector<size_t> link_sources(size_t n, const float* x, const faiss::idx_t* ids);
-  void meet(size_t n, const float* x, const faiss::idx_t* ids);
+  void look_back(std::span<StandingQuery> queries, const CodedIndex& index,
+                 faiss::idx_t add_id) const;
+  void meet(size_t n, const float* x, const faiss::idx_t* ids, std::span<const size_t> own_rows);
   std::vector<Offer> offers(size_t first, size_t end, const float* x,
                             std::span<const float> limits) const;
 
@@ -90,8 +99,8 @@ class StandingQueries {
   std::vector<faiss::idx_t> gone_;  // removals that wait; they come before the adds that wait
   std::vector<float> waiting_;
   std::vector<faiss::idx_t> waiting_ids_;
-  std::optional<scan::Router> router_;
-  std::vector<float> lengths2_;  // of the queries, for inner product
+  std::optional<scan::Router> router_;  // empty once the queries change, until it is needed
+  std::vector<float> lengths2_;         // of the queries, for inner product
 };
 
 }  // namespace faiss_aps

@@ -33,7 +33,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcomes, needs, counts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rung, k, weights, outcomes, mean, spread)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, ladder, estimate_share, needed_reach)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss::Rung, k, by_hits)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeLoss, ladder)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CodeLoss, ladder, imputed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drift, reference, seen, squares, above, below)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Learned, trusting, outcomes, drift, dimension_scale, queries,
                                    audits, epoch, audit_work, missed, yield_left, needed_reach,
@@ -55,9 +55,36 @@ void from_json(const cbor::Value& in, ProbeOptions& options) {
           "its dimension is not a size");
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQuery, vector, source_checksum, source, depth, horizon,
-                                   keys, ids)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQueries::State, centre, queries, seen, early, early_ids)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Neighbours, depth, horizon, keys, ids)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandingQuery, vector, source, priority, weight, met, unmet)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(StandingQueries::State, centre, queries, seen,
+                                                  arrivals)
+
+void from_json(const cbor::Value& in, StandingQueries::State& state) {
+  in.at("centre").get_to(state.centre);
+  in.at("seen").get_to(state.seen);
+  if (in.contains("arrivals")) {
+    in.at("arrivals").get_to(state.arrivals);
+    in.at("queries").get_to(state.queries);
+    return;
+  }
+  // An older file has queries of equal weight, which have met every vector.
+  in.at("early").get_to(state.early);
+  in.at("early_ids").get_to(state.early_ids);
+  for (const cbor::Value& query : in.at("queries")) {
+    if (query.at("source").is_null()) continue;
+    state.queries.push_back({.vector = query.at("vector").get<std::vector<uint8_t>>(),
+                             .source = query.at("source"),
+                             .met = query});
+  }
+  if (state.queries.empty()) state.seen = 0;
+  const auto seen = static_cast<float>(std::max(state.seen, state.queries.size()));
+  for (size_t i = 0; i < state.queries.size(); ++i) {
+    state.queries[i].priority = seen / static_cast<float>(i + 1);
+    state.queries[i].weight = seen / static_cast<float>(state.queries.size());
+  }
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauges, longest, error_scale, fixed_recall, code_loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, next_id, ids_are_positions, calibrated_size,
                                    calibrated_nlist, changes, epoch, epoch_changes, own_nprobe,
@@ -73,6 +100,8 @@ EngineState decode_state(std::span<const uint8_t> bytes) {
   auto state = cbor::decode<EngineState>(bytes);
   require(ascends(state.calibration.ladder) && ascends(state.gauges.code_loss.ladder),
           "its calibration is out of order");
+  require(state.gauges.code_loss.imputed >= 0 && state.gauges.code_loss.imputed <= 1,
+          "a share is outside 0 to 1");
   for (const probe::Rung& rung : state.calibration.ladder) check(rung.outcomes);
   for (const auto& [key, learned] : state.learned) {
     check(learned.outcomes);

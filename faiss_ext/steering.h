@@ -21,6 +21,8 @@ struct Steering {
   probe::Caps caps;
   Gauges gauges;
   probe::Tuner tuner;
+  probe::CodeLoss later_loss;  ///< only its ceiling, measured again for a report
+  size_t later_changes = 0;    ///< Ledger::changes at that time
 
   bool calibrated() const { return !tuner.calibration().ladder.empty(); }
 };

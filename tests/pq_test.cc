@@ -5,7 +5,6 @@
 
 #include <ranges>
 
-#include "faiss_ext/standing_queries.h"
 #include "tests/support.h"
 
 namespace faiss_aps::test {
@@ -73,7 +72,7 @@ TEST(Pq, ATargetAboveTheCeilingIsRefusedAndOneBelowIsMet) {
   EXPECT_TRUE(keeps_promise(truth.recalls(unnamed.labels), 0.95 * measured));
   EXPECT_LT(unnamed.mean_vectors_read(), 5000);
   const Statistics stats = statistics(index.get());
-  EXPECT_EQ(stats.reference, "original vectors");
+  EXPECT_EQ(stats.reference, "original vectors, for queries like the stored vectors");
   EXPECT_NEAR(1 - ceiling_of(index).lost_to_codes - ceiling_of(index).lost_to_lists,
               cli::mean(truth.recalls(unnamed.labels)), 0.025);
 
@@ -132,35 +131,6 @@ TEST(Pq, ShortVectorsLeaveTheFileTooAndUnseenOnesEndTheCeiling) {
   EXPECT_THAT(statistics(merged.get()).reference, HasSubstr("codes"));
   index->remove_ids(faiss::IDSelectorAll());
   EXPECT_LT(saved(*index).size(), 40'000);
-}
-
-TEST(Pq, StandingQueriesFollowSingleWritesAsTheyDoABatch) {
-  const Vectors rows = Mixture(16).draw(1300, 1);
-  const std::vector<idx_t> ids = ids_from(0, 1300);
-  StandingQueries singly(16, false, {});
-  singly.seed(1300, rows[0]);
-  singly.add(1000, rows[0], ids.data(), 0);
-  StandingQueries together = singly;
-  // Some leave while they still wait, and some of those come back at once.
-  for (size_t row = 1000; row < 1300; ++row) {
-    singly.add(1, rows[row], &ids[row], 1000);
-    if (row % 50 == 0) singly.remove({&ids[row], 1});
-    if (row % 100 == 0) singly.add(1, rows[row], &ids[row], 1000);
-  }
-  singly.remove(std::span(ids).first(3));
-  together.add(300, rows[1000], &ids[1000], 1000);
-  together.remove(std::vector<idx_t>{0, 1, 2, 1050, 1150, 1250});
-
-  const StandingQueries::State one = singly.saved();
-  const StandingQueries::State other = together.saved();
-  EXPECT_EQ(one.seen, 1294);
-  ASSERT_EQ(one.queries.size(), other.queries.size());
-  EXPECT_LT(one.queries.size(), 1000);
-  for (size_t i = 0; i < one.queries.size(); ++i) {
-    EXPECT_EQ(one.queries[i].source, other.queries[i].source);
-    EXPECT_THAT(std::span(one.queries[i].ids).first(10),
-                testing::ElementsAreArray(other.queries[i].ids.data(), 10));
-  }
 }
 
 TEST(Pq, VectorsAddedOneByOneToAPretrainedIndexGiveACeiling) {

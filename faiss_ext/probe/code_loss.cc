@@ -66,8 +66,11 @@ float crossing(const Curve& curve, float wanted) {
 }  // namespace
 
 Estimate CodeLoss::ceiling(size_t k) const {
+  // Imputing half of the answers moves a ceiling by about 0.01, either way.
+  constexpr float kImputationError = 0.02F;
   const Curve values = recalls(*this, k);
-  return {values[kAims.size() - 1], values[kAims.size() - 1] - values.back()};
+  const float mean = values[kAims.size() - 1];
+  return {mean, std::hypot(mean - values.back(), kImputationError * imputed)};
 }
 
 double CodeLoss::share_reaching(size_t k, float target) const {

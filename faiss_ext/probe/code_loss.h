@@ -18,13 +18,15 @@ struct CodeLoss {
 
   struct Rung {
     size_t k = 0;
-    /// For each aim, how many queries found 0, 1, ... k true answers.
+    /// For each aim, how many queries found 0, 1, ... k true answers. Weighted queries are
+    /// counted as the equal ones that would measure as well.
     std::array<std::vector<uint32_t>, kAims.size()> by_hits;
   };
 
   std::vector<Rung> ladder;  ///< empty if nothing is lost, or nothing is known
+  float imputed = 0;         ///< the share of the true answers whose keys were estimates
 
-  /// The mean recall of a scan of all lists.
+  /// The mean recall of a scan of all lists. The error is that of sampling and of imputing.
   Estimate ceiling(size_t k) const;
 
   /// The share of queries that such a scan takes to the target.

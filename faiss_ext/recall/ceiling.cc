@@ -1,0 +1,114 @@
+#include "faiss_ext/recall/ceiling.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "faiss_aps/cancel.h"
+#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/recall/imputation.h"
+
+namespace faiss_aps {
+namespace {
+
+using probe::CodeLoss;
+
+struct Score {
+  std::vector<std::array<size_t, CodeLoss::kAims.size()>> hits;  // for each rung that it serves
+  double imputed = 0;                                            // see CodeLoss
+};
+
+Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
+            const CodedIndex& index, Aims aims) {
+  const StandingQuery& query = standing.state().queries[i];
+  const auto source = imputer.source(i);
+  // A query serves the k that it was made for. Taking any that happens to know k neighbours would
+  // favour those in thinly filled regions.
+  const auto serves = [&](size_t k) { return 3 * k <= 2 * query.met.depth; };
+  const auto ladder =
+      std::span(CodeLoss::kLadder).first(std::ranges::count_if(CodeLoss::kLadder, serves));
+  if (!source || ladder.empty()) return {};
+  std::vector<float> x(index.store.centroids().d());
+  standing.get(query, x.data());
+  const bool informed = query.unmet.ids.empty() && query.met.ids.size() >= ladder.back();
+  const auto best = index.nearest(x.data(), informed ? ladder.back() : query.unmet.depth, source);
+  const Neighbours truth = informed ? query.met : imputer.complete(i, x.data(), best);
+  if (truth.ids.size() < ladder.back()) return {};
+
+  Score scored;
+  for (const faiss::idx_t id : std::span(truth.ids).first(ladder.back())) {
+    if (std::ranges::count(query.met.ids, id) == 0)
+      scored.imputed += 1 / static_cast<double>(ladder.back());
+  }
+  std::vector<faiss::idx_t> found;
+  for (const size_t k : ladder) {
+    found.clear();
+    for (const auto& [key, position] : best) found.push_back(index.store.id_at(position));
+    scored.hits.emplace_back().fill(truth.hits(k, found));
+    for (size_t aim = 0; aims == Aims::all && CodeLoss::kAims[aim] < 1; ++aim) {
+      const Request request{
+          .wanted = {k}, .goal = {CodeLoss::kAims[aim]}, .scan = {.left_out = source}};
+      found.clear();
+      index.searchers.lend([&](Searcher& searcher) {
+        for (const Hit& hit : searcher.search(index.steering, x.data(), request, false))
+          found.push_back(index.store.id_at(hit.position));
+      });
+      scored.hits.back()[aim] = truth.hits(k, found);
+    }
+  }
+  return scored;
+}
+
+// Whole counts in proportion to the weights, which add up to `total`.
+std::vector<uint32_t> apportion(std::span<const double> weights, double sum, double total) {
+  std::vector<uint32_t> counts;
+  double owed = 0;
+  for (const double weight : weights) {
+    owed += weight / sum * total;
+    owed -= counts.emplace_back(static_cast<uint32_t>(std::max(0.0, std::round(owed))));
+  }
+  return counts;
+}
+
+}  // namespace
+
+CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& index, Aims aims) {
+  constexpr double kLeastQueries = 30;  // Fewer do not even show their own error.
+  if (!standing.speak_for(index.store.shapes().vectors())) return {};
+  const std::vector<StandingQuery>& queries = standing.state().queries;
+  const Imputer imputer(standing, index);
+  std::vector<Score> scores(queries.size());
+  probe::parallel_for(queries.size(), [&](size_t i) {
+    CancelScope::check();
+    scores[i] = score(standing, i, imputer, index, aims);
+  });
+
+  CodeLoss loss;
+  probe::Mean imputed;
+  for (size_t i = 0; i < queries.size(); ++i) imputed.add(scores[i].imputed, queries[i].weight);
+  loss.imputed = static_cast<float>(imputed.estimate().mean);
+  for (size_t rung = 0; rung < CodeLoss::kLadder.size(); ++rung) {
+    std::array<std::vector<double>, CodeLoss::kAims.size()> by_hits;
+    by_hits.fill(std::vector<double>(CodeLoss::kLadder[rung] + 1));
+    double sum = 0;
+    double squares = 0;
+    for (size_t i = 0; i < queries.size(); ++i) {
+      if (rung >= scores[i].hits.size()) continue;
+      const double weight = queries[i].weight;
+      sum += weight;
+      squares += weight * weight;
+      for (size_t aim = 0; aim < by_hits.size(); ++aim)
+        by_hits[aim][scores[i].hits[rung][aim]] += weight;
+    }
+    // Kish's effective sample size.
+    const double effective = sum > 0 ? sum * sum / squares : 0;
+    if (effective < kLeastQueries) break;
+    CodeLoss::Rung& counted = loss.ladder.emplace_back(CodeLoss::kLadder[rung]);
+    for (size_t aim = 0; aim < by_hits.size(); ++aim)
+      counted.by_hits[aim] = apportion(by_hits[aim], sum, effective);
+  }
+  return loss;
+}
+
+}  // namespace faiss_aps

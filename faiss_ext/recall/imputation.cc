@@ -1,0 +1,129 @@
+#include "faiss_ext/recall/imputation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "faiss_ext/reranking.h"
+
+namespace faiss_aps {
+
+using faiss::idx_t;
+
+Imputer::Imputer(const StandingQueries& standing, const CodedIndex& index)
+    : queries_(standing.state().queries),
+      index_(index),
+      d_(index.store.centroids().d()),
+      decoded_(queries_.size() * d_),
+      errors_(queries_.size() * d_) {
+  std::vector<idx_t> ids;
+  for (const StandingQuery& query : queries_) {
+    ids.push_back(query.source);
+    ids.insert(ids.end(), query.unmet.ids.begin(), query.unmet.ids.end());
+  }
+  places_ = index.locate(ids);
+  for (size_t i = 0; i < queries_.size(); ++i) {
+    standing.get(queries_[i], &errors_[i * d_]);
+    standing.get(queries_[i], &decoded_[i * d_]);
+    if (const auto position = source(i)) decode(*position, &decoded_[i * d_]);
+  }
+  std::ranges::transform(errors_, decoded_, errors_.begin(), std::minus());
+}
+
+std::optional<Position> Imputer::locate(idx_t id) const {
+  const auto place = places_.find(id);
+  return place != places_.end() ? std::optional(place->second) : std::nullopt;
+}
+
+void Imputer::decode(Position position, float* out) const {
+  copy_best_vector(index_.store, index_.originals, index_.store.open(position.list),
+                   position.offset, out);
+}
+
+float Imputer::key(const float* query, const float* x) const {
+  return key_between(query, x, d_, index_.store.centroids().by_direction());
+}
+
+// The nearest of the older sources, and the nearest of the younger, as the two may be unlike.
+std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) const {
+  constexpr ptrdiff_t kEach = 16;
+  std::vector<Donor> donors;
+  for (const auto& [first, end] : {std::pair<size_t, size_t>{0, i}, {i + 1, queries_.size()}}) {
+    const ptrdiff_t kept = std::ssize(donors);
+    for (size_t j = first; j < end; ++j)
+      donors.push_back({&decoded_[j * d_], key(query, &decoded_[j * d_]), 0, &errors_[j * d_]});
+    const auto last = donors.begin() + std::min(kept + kEach, std::ssize(donors));
+    std::ranges::nth_element(donors.begin() + kept, last, donors.end(), {}, &Donor::code_key);
+    donors.erase(last, donors.end());
+  }
+  return donors;
+}
+
+// An error depends on where the code lies, and on how good it makes the vector look: the best
+// codes are partly the luckiest. So of the few nearest donors it takes the one with the closest key.
+// Where codes are equal, each `turn` takes other donors.
+float Imputer::impute(const float* query, const float* decoded, std::span<const Donor> donors,
+                      size_t turn) const {
+  constexpr size_t kFew = 6;
+  const auto donor = [&](size_t j) -> const Donor& { return donors[(j + turn) % donors.size()]; };
+  std::vector<std::pair<float, size_t>> near(donors.size());
+  for (size_t j = 0; j < near.size(); ++j)
+    near[j] = {scan::squared_distance(decoded, donor(j).decoded, d_), j};
+  const auto few = std::span(near).first(std::min(kFew, near.size()));
+  std::ranges::partial_sort(near, near.begin() + std::ssize(few));
+  const float code_key = key(query, decoded);
+  for (auto& [gap, j] : few) gap = std::abs(donor(j).code_key - code_key);
+  std::ranges::sort(few);
+
+  std::vector<float> x(d_);
+  const auto key_by = [&](const Donor& from) {
+    if (from.error == nullptr) return from.true_key + (code_key - from.code_key);
+    std::transform(decoded, decoded + d_, from.error, x.begin(), std::plus());
+    return key(query, x.data());
+  };
+  // Ties count as hits, so two vectors with one code and one donor must not tie, unless the donors
+  // show that such vectors are copies. Each is moved a little, by a share unrelated to its rank.
+  constexpr size_t kShuffle = 7919;
+  constexpr size_t kShares = 1009;
+  constexpr float kNudge = 1e-5F;
+  return std::lerp(key_by(donor(few.front().second)), key_by(donor(few.back().second)),
+                   kNudge * static_cast<float>((turn + 1) * kShuffle % kShares));
+}
+
+Neighbours Imputer::complete(size_t i, const float* query,
+                             std::span<const std::pair<float, Position>> best) const {
+  const Neighbours& met = queries_[i].met;
+  const Neighbours& unmet = queries_[i].unmet;
+  Neighbours all = met;
+  all.horizon = probe::kInfinity;
+  std::vector<Donor> donors = sources_near(i, query);
+  const size_t sources = donors.size();
+  std::vector<float> decoded((best.size() + 1) * d_);
+  float* next = decoded.data();
+  for (const auto& [code_key, position] : best) {
+    const idx_t id = index_.store.id_at(position);
+    const auto known = std::ranges::find(met.ids, id);
+    if (known == met.ids.end() && std::ranges::find(unmet.ids, id) != unmet.ids.end()) continue;
+    decode(position, next);
+    float true_key = 0;
+    if (known != met.ids.end()) {
+      true_key = met.keys[known - met.ids.begin()];
+    } else {
+      // It was met and not kept, so it lies beyond the horizon.
+      true_key = impute(query, next, std::span(donors).first(sources), donors.size());
+      if (std::isfinite(met.horizon)) true_key = met.horizon + std::abs(true_key - met.horizon);
+      all.offer(true_key, id);
+    }
+    donors.push_back({next, key(query, next), true_key, nullptr});
+    next += d_;
+  }
+  for (size_t turn = 0; turn < unmet.ids.size(); ++turn) {
+    const auto position = locate(unmet.ids[turn]);
+    if (!position) continue;
+    decode(*position, next);
+    all.offer(impute(query, next, donors, turn), unmet.ids[turn]);
+  }
+  return all;
+}
+
+}  // namespace faiss_aps

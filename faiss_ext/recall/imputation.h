@@ -1,0 +1,50 @@
+// Estimates the true keys that a standing query does not know, by hot-deck imputation: a vector
+// takes the error of a donor, a vector with a like code whose error is known. Donors are the
+// vectors that the query has met, and the sources of the other queries.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/standing_queries.h"
+
+namespace faiss_aps {
+
+class Imputer {
+ public:
+  /// Both must outlive it.
+  Imputer(const StandingQueries& standing, const CodedIndex& index);
+
+  /// Empty if query i's source was taken out without our knowing.
+  std::optional<Position> source(size_t i) const { return locate(queries_[i].source); }
+
+  /// Query i's true neighbours, known or imputed. `best` are its best by their codes.
+  Neighbours complete(size_t i, const float* query,
+                      std::span<const std::pair<float, Position>> best) const;
+
+ private:
+  struct Donor {
+    const float* decoded;
+    float code_key;
+    float true_key;
+    const float* error;  // the original less `decoded`; null if only the key is known
+  };
+
+  std::optional<Position> locate(faiss::idx_t id) const;
+  void decode(Position position, float* out) const;
+  float key(const float* query, const float* x) const;
+  std::vector<Donor> sources_near(size_t i, const float* query) const;
+  float impute(const float* query, const float* decoded, std::span<const Donor> donors,
+               size_t turn) const;
+
+  std::span<const StandingQuery> queries_;
+  const CodedIndex& index_;
+  size_t d_;
+  boost::unordered_flat_map<faiss::idx_t, Position> places_;  // of sources and unmet neighbours
+  std::vector<float> decoded_;                                // of each query's source
+  std::vector<float> errors_;
+};
+
+}  // namespace faiss_aps

@@ -1,0 +1,54 @@
+// A query's nearest vectors by id, kept current as vectors come and go.
+#pragma once
+
+#include <faiss/MetricType.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "faiss_ext/filter.h"
+#include "faiss_ext/probe/results.h"
+
+namespace faiss_aps {
+
+struct Neighbours {
+  size_t depth = 0;                  ///< the most that it keeps
+  float horizon = probe::kInfinity;  ///< it holds each live vector offered with a smaller key
+  std::vector<float> keys;           ///< ascending
+  std::vector<faiss::idx_t> ids;
+
+  void offer(float key, faiss::idx_t id) {
+    if (!(key < horizon)) return;
+    keys.reserve(depth + 1);
+    ids.reserve(depth + 1);
+    const ptrdiff_t at = std::ranges::upper_bound(keys, key) - keys.begin();
+    keys.insert(keys.begin() + at, key);
+    ids.insert(ids.begin() + at, id);
+    if (keys.size() <= depth) return;
+    horizon = keys.back();
+    keys.pop_back();
+    ids.pop_back();
+  }
+
+  /// `places` is scratch.
+  void forget(const Filter& gone, std::vector<uint32_t>& places) {
+    places.resize(ids.size() + Filter::kOverhang);
+    for (size_t i = gone.select(ids, places.data()); i-- > 0;) {
+      keys.erase(keys.begin() + places[i]);
+      ids.erase(ids.begin() + places[i]);
+    }
+  }
+
+  /// How many of the top k are in `found`, counting ties. It must hold k.
+  size_t hits(size_t k, std::span<const faiss::idx_t> found) const {
+    const auto right =
+        std::span(ids).first(std::ranges::upper_bound(keys, keys[k - 1]) - keys.begin());
+    return std::ranges::count_if(found.first(std::min(k, found.size())), [&](faiss::idx_t id) {
+      return std::ranges::find(right, id) != right.end();
+    });
+  }
+};
+
+}  // namespace faiss_aps
