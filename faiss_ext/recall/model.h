@@ -1,28 +1,33 @@
+// What one calibration measured. It never changes: the next calibration makes another.
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "faiss_ext/probe/caps.h"
+#include "faiss_ext/probe/calibration.h"
 #include "faiss_ext/recall/code_loss.h"
-#include "faiss_ext/recall/tuner.h"
 
 namespace faiss_aps {
 
-/// What a calibration measures, besides the tuner's part.
-struct Gauges {
+/// The k at which a target is judged when no search names one.
+inline constexpr size_t kUsualK = 10;
+
+/// What a calibration measures of the index itself.
+struct Measurements {
   float longest = 0;                ///< see ListShapes::longest
   float error_scale = 1;            ///< of the reader's standard errors
   std::vector<float> fixed_recall;  ///< of a stock search, by nprobe - 1
   probe::CodeLoss code_loss;
 };
 
-/// What steers the searches of one index. Each calibration makes a new one.
-struct Steering {
+struct RecallModel {
   probe::Caps caps;
-  Gauges gauges;
-  probe::Tuner tuner;
+  Measurements measured;
+  probe::Calibration calibration;
 
-  bool calibrated() const { return !tuner.calibration().ladder.empty(); }
+  bool calibrated() const { return !calibration.ladder.empty(); }
 };
+
+using ModelPtr = std::shared_ptr<const RecallModel>;
 
 }  // namespace faiss_aps

@@ -1,0 +1,55 @@
+#include "faiss_ext/io/saved_state.h"
+
+namespace faiss_aps {
+
+CoreState capture(Core& core) {
+  core.refresh();
+  const RecallModel& model = core.recall.model();
+  return {.recall_target = core.settings.recall_target,
+          .confidence = core.settings.confidence,
+          .adaptive = core.settings.adaptive,
+          .learning = core.settings.learning,
+          .spherical = core.ivf.cp.spherical,
+          .max_codes = core.ivf.max_codes,
+          .ids = core.ids,
+          .nprobe = core.nprobe.state,
+          .staleness = core.recall.staleness,
+          .options = model.caps.options(),
+          .measured = model.measured,
+          .calibration = model.calibration,
+          .learned = core.recall.tuner().state(),
+          .fidelity = core.fidelity->state(),
+          .centres = core.storage.centres,
+          .has_originals = core.storage.originals != nullptr};
+}
+
+void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals) {
+  core.settings.recall_target = state.recall_target;
+  core.settings.confidence = state.confidence;
+  core.settings.adaptive = state.adaptive;
+  core.settings.learning = state.learning;
+  core.ivf.cp.spherical = state.spherical;
+  core.ivf.max_codes = state.max_codes;
+  core.storage.close();
+  core.storage.set_originals(std::move(originals));
+  core.storage.centres = std::move(state.centres);
+  core.catch_up();
+  core.ids = state.ids;
+  core.nprobe.state = state.nprobe;
+  core.recall.staleness = state.staleness;
+  if (!state.options.geometry) {
+    // The calibration belongs to a user's geometry, which a file cannot hold.
+    state.options.geometry = ProbeOptions().geometry;
+    state.calibration = {};
+    state.learned = {};
+  }
+  core.recall.restore(std::make_shared<RecallModel>(probe::Caps(state.options, core.ivf.d),
+                                                    std::move(state.measured),
+                                                    std::move(state.calibration)),
+                      state.learned);
+  core.fidelity->restore(std::move(state.fidelity));
+  if (core.observer == nullptr && core.recall.calibration_is_due()) core.install(core.calibrate());
+  core.storage.detector.accept();
+}
+
+}  // namespace faiss_aps

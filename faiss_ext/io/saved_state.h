@@ -1,0 +1,73 @@
+// All that is saved and cloned beside a stock index, as plain data.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "faiss_aps/maintenance.h"
+#include "faiss_ext/index/core.h"
+
+namespace faiss_aps {
+
+/// What a Core knows that cannot be derived from its index.
+struct CoreState {
+  float recall_target = 0;
+  float confidence = 0;
+  bool adaptive = true;
+  bool learning = true;
+  bool spherical = false;  ///< FAISS saves neither this nor `max_codes`
+  size_t max_codes = 0;
+  IdPolicy ids;
+  NprobePolicy::State nprobe;
+  Staleness staleness;
+  ProbeOptions options;  ///< with a null geometry if its name is not built in
+  Measurements measured;
+  probe::Calibration calibration;
+  probe::Tuner::State learned;
+  Fidelity::State fidelity;
+  std::vector<float> centres;
+  bool has_originals = false;
+};
+
+CoreState capture(Core& core);
+void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals);
+
+/// What the scheduler has been told, and has measured.
+struct SchedulerState {
+  MaintenanceOptions options;
+  std::optional<LatencyTable> profiled;
+  std::string hardware;  ///< that it was profiled on
+  size_t profiled_size = 0;
+  double alpha = 0.75;        ///< until splits have measured it
+  double alpha_readers = 50;  ///< the weight of that
+  double usual_size = 0;
+};
+
+/// How to build an HNSW quantizer like the user's.
+struct GraphOptions {
+  int neighbours;
+  int ef_search;
+  int ef_construction;
+};
+
+/// What an IndexMaintained adds.
+struct MaintainerState {
+  SchedulerState scheduler;
+  bool automatic_nlist = false;
+  std::optional<GraphOptions> graph;
+  std::vector<idx_t> waiting_ids;  ///< of the vectors that wait for the codes to be trained
+  std::vector<float> waiting;
+  idx_t last_id = -1;  ///< handed out meanwhile
+};
+
+/// All that a stock index lacks.
+struct SavedState {
+  bool is_subclass = false;
+  CoreState core;
+  std::optional<MaintainerState> maintainer;
+  std::unique_ptr<Originals> originals;  ///< Saving does not copy them here.
+};
+
+}  // namespace faiss_aps

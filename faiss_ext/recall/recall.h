@@ -1,0 +1,52 @@
+// Holds an index's recall model with its controller, and knows when the model is out of date.
+#pragma once
+
+#include <span>
+
+#include "faiss_aps/adaptive.h"
+#include "faiss_ext/recall/standing_queries.h"
+#include "faiss_ext/store/storage.h"
+
+namespace faiss_aps {
+
+/// How far the index has moved since it was calibrated.
+struct Staleness {
+  size_t calibrated_size = 0;
+  size_t calibrated_nlist = 0;
+  size_t changes = 0;        ///< vectors added or removed since
+  size_t epoch = 0;          ///< see Tuner::set_epoch
+  size_t epoch_changes = 0;  ///< vectors added, removed or moved in this one
+};
+
+/// Const calls are safe during searches. The others need the index to themselves.
+class Recall {
+ public:
+  Recall(const Storage& storage, Prober& prober, const Adaptive& settings);
+
+  Staleness staleness;
+
+  const RecallModel& model() const { return tuner_->model(); }
+  probe::Tuner& tuner() const { return *tuner_; }
+  CodedIndex coded() const { return {storage_.store(), prober_, *tuner_}; }
+
+  void note_write(size_t changes, size_t moves);
+  bool calibration_is_due() const;
+
+  /// Makes a model from `queries` or, if there are none, from the index's own vectors.
+  ModelPtr calibrate(const probe::Caps& caps, std::span<const float> queries,
+                     const StandingQueries* standing) const;
+  /// Takes a model that was just calibrated.
+  void install(ModelPtr model);
+  /// Takes any model, and leaves `staleness` as it is.
+  void restore(ModelPtr model, const probe::Tuner::State& learned = {});
+
+ private:
+  bool is_audited() const;
+
+  const Storage& storage_;
+  Prober& prober_;
+  const Adaptive& settings_;
+  std::unique_ptr<probe::Tuner> tuner_;
+};
+
+}  // namespace faiss_aps
