@@ -38,6 +38,7 @@ find_package(faiss CONFIG REQUIRED)
 if(faiss_VERSION VERSION_LESS 1.10)
   message(FATAL_ERROR "faiss-aps needs FAISS 1.10 or later, and found ${faiss_VERSION}")
 endif()
+find_package(LAPACK REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(hwy 1.3 CONFIG REQUIRED)
 find_package(nlohmann_json 3.12 CONFIG REQUIRED)
@@ -61,7 +62,8 @@ target_compile_features(faiss_aps PUBLIC cxx_std_20)
 target_compile_options(faiss_aps PRIVATE -fno-math-errno -fno-trapping-math -fno-semantic-interposition)
 target_include_directories(faiss_aps PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(faiss_aps PUBLIC $<BUILD_INTERFACE:faiss> PRIVATE $<BUILD_INTERFACE:faiss_aps_internal>)
+target_link_libraries(faiss_aps PUBLIC $<BUILD_INTERFACE:faiss>
+  PRIVATE $<BUILD_INTERFACE:faiss_aps_internal> $<BUILD_INTERFACE:LAPACK::LAPACK>)
 set_target_properties(faiss_aps PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "api/layout.h"
 #include "api/stock_form.h"
 #include "api/stock_parts.h"
 #include "api/upgrade.h"
@@ -10,19 +11,12 @@
 #include "faiss_ext/error.h"
 #include "faiss_ext/io/atomic_file.h"
 #include "faiss_ext/io/envelope.h"
-#include "faiss_ext/io/state_format.h"
-#include "maintenance/maintainer_format.h"
+#include "faiss_ext/io/index_format.h"
+#include "faiss_ext/io/layout_format.h"
+#include "maintenance/maintainer.h"
 
 namespace faiss_aps {
 namespace {
-
-// All that a stock index lacks.
-struct Ours {
-  bool is_subclass = false;
-  EngineState engine;
-  std::optional<MaintainerState> maintainer;
-  std::unique_ptr<Originals> originals;
-};
 
 // FAISS saves and clones no shards, so there is one leaf.
 Leaf only_leaf(const faiss::Index* index) {
@@ -33,40 +27,21 @@ Leaf only_leaf(const faiss::Index* index) {
 }
 
 // Without the originals, which saving need not copy.
-Ours gather(const Leaf& leaf) {
+SavedState gather(const Leaf& leaf) {
   Adaptive& adaptive = *leaf.adaptive();
-  Ours ours{dynamic_cast<Adaptive*>(&adaptive.ivf()) != nullptr, adaptive.engine().state()};
+  SavedState ours{dynamic_cast<Adaptive*>(&adaptive.ivf()) != nullptr, capture(adaptive.core())};
   if (leaf.maintained() != nullptr) ours.maintainer = leaf.maintained()->maintainer().state();
   return ours;
 }
 
-void revive(std::unique_ptr<faiss::Index>& stock, Ours ours) {
+void revive(std::unique_ptr<faiss::Index>& stock, SavedState ours) {
   if (ours.is_subclass) edit_leaf(stock, replace_leaf);
   if (ours.maintainer) edit_leaf(stock, wrap_leaf);
   const Leaf leaf = only_leaf(stock.get());
   if (leaf.adaptive() == nullptr) fail("the saved state is damaged: it belongs to no index");
-  leaf.adaptive()->engine().restore(std::move(ours.engine), std::move(ours.originals));
+  restore(leaf.adaptive()->core(), std::move(ours.core), std::move(ours.originals));
   if (ours.maintainer) leaf.maintained()->maintainer().restore(std::move(*ours.maintainer));
   adapt_wrappers(stock);
-}
-
-void write_ours(const Ours& ours, const Originals* originals, faiss::IOWriter& out) {
-  write_section(out, std::array{static_cast<uint8_t>(ours.is_subclass)});
-  write_section(out, encode_state(ours.engine));
-  write_section(out,
-                ours.maintainer ? encode_maintainer(*ours.maintainer) : std::vector<uint8_t>());
-  if (originals != nullptr) originals->write(out);
-}
-
-Ours read_ours(faiss::IOReader& in, const faiss::Index& stock, int io_flags) {
-  Ours ours{.is_subclass = read_section(in) == std::vector<uint8_t>{1},
-            .engine = decode_state(read_section(in))};
-  if (const std::vector<uint8_t> bytes = read_section(in); !bytes.empty())
-    ours.maintainer = decode_maintainer(bytes);
-  const bool mapped = (io_flags & faiss::IO_FLAG_MMAP) == faiss::IO_FLAG_MMAP;
-  if (ours.engine.has_originals)
-    ours.originals = Originals::read(in, only_leaf(&stock).index->d, mapped);
-  return ours;
 }
 
 }  // namespace
@@ -74,15 +49,21 @@ Ours read_ours(faiss::IOReader& in, const faiss::Index& stock, int io_flags) {
 void write_index(const faiss::Index* index, faiss::IOWriter* writer) {
   if (writer == nullptr) fail("the writer is null");
   const Leaf leaf = only_leaf(index);
-  const auto write_stock = [&](faiss::IOWriter& out) { write_as_stock(*index, out); };
   if (leaf.adaptive() == nullptr) {
-    write_stock(*writer);
+    write_as_stock(*index, *writer);
     return;
   }
   leaf.steadily([&] {
-    const Ours ours = gather(leaf);  // first, since bringing it up to date may change `nprobe`
+    SavedState ours = gather(leaf);  // first, since bringing it up to date may change `nprobe`
+    const Core& core = leaf.adaptive()->core();
+    // Searches may be reading the field, so only the file gets what the audits ask for.
+    const size_t nprobe =
+        core.nprobe.for_file(core.batches.monitor().stock_share(core.aim()), ours.core.nprobe);
+    const auto write_stock = [&](faiss::IOWriter& out) {
+      write_as_stock(*index, out, {&core.ivf.nprobe, nprobe});
+    };
     write_envelope(*writer, write_stock, [&](faiss::IOWriter& out) {
-      write_ours(ours, leaf.adaptive()->engine().originals(), out);
+      write_sections(out, ours, core.storage.originals.get());
     });
   });
 }
@@ -98,12 +79,13 @@ faiss::Index* read_index(faiss::IOReader* reader, int io_flags) {
   const bool detach = dynamic_cast<faiss::FileIOReader*>(reader) == nullptr;
   if (detach) io_flags |= faiss::IO_FLAG_READ_ONLY;
   bool is_ours = false;
-  const auto read_sections = [&](std::unique_ptr<faiss::Index>& stock, faiss::IOReader& in) {
+  const auto read_ours = [&](std::unique_ptr<faiss::Index>& stock, faiss::IOReader& in) {
     is_ours = true;
     finish_loading(*stock, *reader, detach);
-    revive(stock, read_ours(in, *stock, io_flags));
+    const bool mapped = (io_flags & faiss::IO_FLAG_MMAP) == faiss::IO_FLAG_MMAP;
+    revive(stock, read_sections(in, only_leaf(stock.get()).index->d, mapped));
   };
-  std::unique_ptr<faiss::Index> index = read_envelope(*reader, io_flags, read_sections);
+  std::unique_ptr<faiss::Index> index = read_envelope(*reader, io_flags, read_ours);
   if (!is_ours) finish_loading(*index, *reader, detach);
   return index.release();
 }
@@ -114,14 +96,33 @@ faiss::Index* read_index(const char* path, int io_flags) {
   return faiss_aps::read_index(&reader, io_flags);
 }
 
+bool has_layout(const faiss::Index* index) {
+  const auto* maintained = dynamic_cast<const IndexMaintained*>(index);
+  return maintained != nullptr && typeid(*maintained->index) == typeid(IndexIVFFlatAPS);
+}
+
+void write_layout(const faiss::Index& index, faiss::IOWriter& writer) {
+  if (!has_layout(&index))
+    fail("only an index such as \"Maintain,IVF,APS\" has a layout: save this one whole");
+  const Leaf leaf = only_leaf(&index);
+  leaf.steadily([&] { write_layout_file(writer, leaf.adaptive()->ivf(), gather(leaf)); });
+}
+
+faiss::Index* read_layout(faiss::IOReader& reader, int d, NextRow next_row) {
+  SavedState state;
+  std::unique_ptr<faiss::Index> index = read_layout_file(reader, d, next_row, state);
+  revive(index, std::move(state));
+  return index.release();
+}
+
 faiss::Index* clone_index(const faiss::Index* index) {
   const Leaf leaf = only_leaf(index);
   if (leaf.adaptive() == nullptr) return clone_as_stock(*index).release();
-  Ours ours;
+  SavedState ours;
   std::unique_ptr<faiss::Index> copy;
   leaf.steadily([&] {
     ours = gather(leaf);
-    if (const Originals* originals = leaf.adaptive()->engine().originals())
+    if (const Originals* originals = leaf.adaptive()->core().storage.originals.get())
       ours.originals = originals->clone();
     copy = clone_as_stock(*index);
   });

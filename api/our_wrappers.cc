@@ -9,8 +9,8 @@
 
 #include "api/through.h"
 #include "api/upgrade.h"
-#include "faiss_ext/index/core.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -53,9 +53,9 @@ bool can_lend(const faiss::IndexRefine& refine) {
 // Has a leaf with lossy codes re-rank with the refinement's vectors, unless it keeps its own.
 void lend_vectors(const faiss::IndexRefine& refine) {
   const Leaf leaf = leaves_of(&refine)[0];
-  const Engine& engine = leaf.adaptive()->engine();
-  if (!can_lend(refine) || !engine.lossy() ||
-      (engine.originals() != nullptr && !engine.originals()->from_host()))
+  const Core& core = leaf.adaptive()->core();
+  if (!can_lend(refine) || !core.storage.codec->lossy() ||
+      (core.storage.originals != nullptr && !core.storage.originals->from_host()))
     return;
   leaf.exclusively([&] {
     leaf.adaptive()->supply_originals([leaf, store = refine.refine_index](idx_t id, float* out) {
@@ -124,7 +124,7 @@ bool adapt_wrappers(faiss::Index*& index) {
   if (link.slot == nullptr) return adaptive_in(*index) != nullptr;
   if (!link.owned || !adapt_wrappers(*link.slot)) return false;
   if (dynamic_cast<faiss::IndexIDMap*>(index) != nullptr)
-    adaptive_in(*index)->engine().number_by_position();
+    adaptive_in(*index)->core().ids.are_positions = true;
   if (typeid(*index) == typeid(faiss::IndexRefine) ||
       typeid(*index) == typeid(faiss::IndexRefineFlat))
     lend_vectors(static_cast<faiss::IndexRefine&>(*index));

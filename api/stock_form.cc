@@ -15,9 +15,9 @@
 
 #include "api/stock_parts.h"
 #include "api/wrappers.h"
-#include "faiss_ext/envelope.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
+#include "faiss_ext/io/envelope.h"
 #include "faiss_ext/store/list_view.h"
 
 namespace faiss_aps {
@@ -46,6 +46,7 @@ struct InliningWriter : faiss::IOWriter {
   faiss::IOWriter& out;
   std::deque<const faiss::InvertedLists*> pending;
   size_t link_left = 0;  // bytes
+  std::pair<const size_t*, size_t> changed;
 
   explicit InliningWriter(faiss::IOWriter& to) : out(to) { name = to.name; }
 
@@ -58,7 +59,7 @@ struct InliningWriter : faiss::IOWriter {
       write_contents(*pending.front());
       pending.pop_front();
     }
-    if (link_left == 0) return out(data, size, items);
+    if (link_left == 0) return out(data == changed.first ? &changed.second : data, size, items);
     link_left -= size * items;
     return items;
   }
@@ -170,8 +171,10 @@ std::unique_ptr<faiss::Index> clone_as_stock(const faiss::Index& index) {
   return copy;
 }
 
-void write_as_stock(const faiss::Index& index, faiss::IOWriter& writer) {
+void write_as_stock(const faiss::Index& index, faiss::IOWriter& writer,
+                    std::pair<const size_t*, size_t> changed) {
   InliningWriter inlining(writer);
+  inlining.changed = changed;
   for_each_part(index, [&](const faiss::Index& part) {
     if (const faiss::InvertedLists* lists = lists_on_disk(part)) inlining.pending.push_back(lists);
   });

@@ -12,6 +12,8 @@ namespace faiss_aps {
 std::unique_ptr<faiss::Index> clone_as_stock(const faiss::Index& index);
 
 /// faiss::write_index, but without the IndexMaintained, and with on-disk lists written out in full.
-void write_as_stock(const faiss::Index& index, faiss::IOWriter& writer);
+/// The field that `changed` points to is written with the value beside it.
+void write_as_stock(const faiss::Index& index, faiss::IOWriter& writer,
+                    std::pair<const size_t*, size_t> changed = {});
 
 }  // namespace faiss_aps

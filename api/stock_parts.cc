@@ -13,9 +13,9 @@
 #include <filesystem>
 
 #include "api/layers.h"
-#include "faiss_ext/envelope.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/list_view.h"
+#include "faiss_ext/io/envelope.h"
+#include "faiss_ext/store/list_view.h"
 
 namespace faiss_aps {
 namespace {

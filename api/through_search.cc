@@ -17,8 +17,8 @@
 #include "api/through.h"
 #include "api/wrappers.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/index/core.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/core.h"
 
 namespace faiss_aps::through {
 namespace {
@@ -107,9 +107,10 @@ void search_refined(const faiss::Index& index, const Query& query, const Setting
   // More candidates are of no use if the leaf ranks them as the refinement would.
   const Leaf leaf = leaves_of(refine).at(0);
   const Adaptive* ours = leaf.adaptive();
-  const bool ranked = ours != nullptr && settings.leaf.adaptive.value_or(ours->adaptive) &&
-                      (!ours->engine().lossy() || ours->engine().originals() != nullptr) &&
-                      !leaf.loses_neighbours();
+  const bool ranked =
+      ours != nullptr && settings.leaf.adaptive.value_or(ours->adaptive) &&
+      (!ours->core().storage.codec->lossy() || ours->core().storage.originals != nullptr) &&
+      !leaf.loses_neighbours();
   RefineParameters nested;
   nested.k_factor = settings.k_factor.value_or(ranked ? 1 : refine->k_factor);
   nested.base_index_params = params;

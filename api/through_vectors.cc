@@ -9,7 +9,7 @@
 #include "api/wrappers.h"
 #include "faiss_aps/maintenance.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/index/core.h"
+#include "faiss_ext/index/writing.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps::through {
@@ -18,9 +18,7 @@ namespace {
 // FAISS's wrappers have no call that replaces vectors, so this takes them through the transforms.
 void replace(faiss::Index& index, idx_t n, const float* x, const idx_t* ids, bool must_exist) {
   if (auto* maintained = dynamic_cast<IndexMaintained*>(&index)) {
-    std::vector<float> present(must_exist ? index.d : 0);
-    for (idx_t row = 0; must_exist && row < n; ++row) index.reconstruct(ids[row], present.data());
-    maintained->upsert(n, x, ids);
+    must_exist ? maintained->update_vectors(n, ids, x) : maintained->upsert(n, x, ids);
   } else if (auto* outer = dynamic_cast<faiss::IndexPreTransform*>(&index)) {
     std::vector<float> buffer;
     replace(*outer->index, n, Leaf{.transforms = {outer}}.transform(n, x, buffer), ids, must_exist);
@@ -30,7 +28,7 @@ void replace(faiss::Index& index, idx_t n, const float* x, const idx_t* ids, boo
     ivf->update_vectors(static_cast<int>(n), ids, x);
   } else if (auto* ours = dynamic_cast<Adaptive*>(&index)) {
     ours->ivf().set_direct_map_type(faiss::DirectMap::Hashtable);
-    ours->engine().update(n, ids, x, false);
+    writing::update(ours->core(), n, ids, x, false);
   } else {
     fail("cannot %s, and no id map or refinement. Remove the ids, then add them",
          must_exist

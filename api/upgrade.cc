@@ -10,6 +10,7 @@
 #include "faiss_ext/error.h"
 #include "faiss_ext/index/core.h"
 #include "faiss_ext/validation.h"
+#include "maintenance/maintainer.h"
 
 namespace faiss_aps {
 namespace {
@@ -19,7 +20,7 @@ Adaptive& replace(const Leaf& leaf) {
   auto* ours = new Ours(std::move(dynamic_cast<Stock&>(*leaf.index)));
   delete leaf.index;
   *leaf.slot = ours;
-  if (leaf.id_map != nullptr) ours->engine().number_by_position();
+  if (leaf.id_map != nullptr) ours->core().ids.are_positions = true;
   return *ours;
 }
 
@@ -62,6 +63,17 @@ Adaptive& replace_leaf(const Leaf& leaf) {
   return replace<IndexIVFFlatAPS, faiss::IndexIVFFlat>(leaf);
 }
 
+void upgrade_any(std::unique_ptr<faiss::Index>& index, bool maintained) {
+  const Leaf leaf = leaves_of(index.get())[0];
+  const bool wraps = leaf.maintained() == nullptr &&
+                     (maintained || (leaf.adaptive() == nullptr && !has_subclass(*leaf.index)));
+  if (has_subclass(*leaf.index)) edit_leaf(index, replace_leaf);
+  if (wraps) edit_leaf(index, wrap_leaf);
+  adapt_wrappers(index);
+  adaptive_in(*index)->core().prepare();
+  if (wraps) find_layer<IndexMaintained>(*index)->maintainer().prepare();
+}
+
 faiss::Index* upgrade(faiss::Index* stock) {
   check_faiss_version();
   std::vector<Adaptive*> made;
@@ -69,7 +81,7 @@ faiss::Index* upgrade(faiss::Index* stock) {
     if (leaf.adaptive() == nullptr) made.push_back(&replace_leaf(leaf));
   }
   adapt_wrappers(stock);
-  for (Adaptive* leaf : made) leaf->engine().prepare();
+  for (Adaptive* leaf : made) leaf->core().prepare();
   return stock;
 }
 

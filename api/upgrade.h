@@ -21,6 +21,10 @@ IndexMaintained& wrap_leaf(const Leaf& leaf);
 bool adapt_wrappers(faiss::Index*& index);
 void adapt_wrappers(std::unique_ptr<faiss::Index>& index);
 
+/// Gives any IVF index a target. Flat and PQ ones have subclasses. The others get theirs from an
+/// IndexMaintained, which `maintained` asks for in any case.
+void upgrade_any(std::unique_ptr<faiss::Index>& index, bool maintained);
+
 /// Calls `edit` on the one leaf of an index that may be that leaf itself, and so be replaced.
 void edit_leaf(std::unique_ptr<faiss::Index>& index, absl::FunctionRef<void(const Leaf&)> edit);
 

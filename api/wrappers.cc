@@ -12,7 +12,8 @@
 
 #include "faiss_aps/faiss_aps.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/index/core.h"
+#include "faiss_ext/index/searching.h"
+#include "faiss_ext/validation.h"
 #include "maintenance/maintainer.h"
 
 namespace faiss_aps {
@@ -99,6 +100,10 @@ void Leaf::exclusively(absl::FunctionRef<void()> work) const {
   maintained() != nullptr ? maintained()->maintainer().exclusively(work) : work();
 }
 
+void Leaf::among_readers(absl::FunctionRef<void()> work) const {
+  maintained() != nullptr ? maintained()->maintainer().read([&](Core&) { work(); }) : work();
+}
+
 void Leaf::steadily(absl::FunctionRef<void()> work) const {
   maintained() != nullptr ? maintained()->maintainer().steadily(work) : work();
 }
@@ -125,21 +130,36 @@ std::vector<Adaptive*> find_adaptive(faiss::Index* index) {
 
 void set_recall_target(faiss::Index* index, float target) {
   const std::vector<Leaf> found = adaptive_leaves(index);
-  for (const Leaf& leaf : found)
-    leaf.steadily([&] { leaf.adaptive()->engine().check_target(target); });
-  for (const Leaf& leaf : found)
-    leaf.exclusively([&] { leaf.adaptive()->engine().set_target(target); });
+  check_goal({target});
+  for (const Leaf& leaf : found) {
+    Core& core = leaf.adaptive()->core();
+    leaf.steadily([&] {
+      core.refresh();
+      core.fidelity->check(kUsualK, {target}, true);
+    });
+  }
+  for (const Leaf& leaf : found) {
+    leaf.exclusively([&] {
+      leaf.adaptive()->recall_target = target;
+      leaf.adaptive()->core().review();
+    });
+  }
   // It searches its shards at one nprobe, and refuses to if theirs differ.
   if (dynamic_cast<faiss::IndexShardsIVF*>(index) == nullptr) return;
   size_t most = 1;
   for (const Leaf& leaf : found) most = std::max(most, leaf.adaptive()->ivf().nprobe);
-  for (const Leaf& leaf : found) leaf.adaptive()->engine().raise_own_nprobe(most);
+  for (const Leaf& leaf : found) leaf.adaptive()->core().nprobe.raise(most);
 }
 
 float get_recall_target(const faiss::Index* index) {
   float least = 1;
-  for (const Leaf& leaf : adaptive_leaves(index))
-    leaf.steadily([&] { least = std::min(least, leaf.adaptive()->engine().target()); });
+  for (const Leaf& leaf : adaptive_leaves(index)) {
+    Core& core = leaf.adaptive()->core();
+    leaf.among_readers([&] {
+      core.refresh();
+      least = std::min(least, core.fidelity->target(kUsualK));
+    });
+  }
   return least;
 }
 
@@ -172,18 +192,18 @@ Statistics statistics(const faiss::Index* index) {
     fail("the index has %d parts: ask each of find_adaptive() for its statistics", found.size());
   Statistics out;
   if (const IndexMaintained* maintained = found[0].maintained()) {
-    maintained->maintainer().read([&](Engine& engine) {
-      out = engine.statistics();
-      // While vectors wait for the codes to be trained, they are in another engine.
-      if (&engine != &maintained->settings().engine())
-        out.recall_target = maintained->settings().engine().target();
+    maintained->maintainer().read([&](Core& core) {
+      out = searching::statistics(core);
+      // While vectors wait for the codes to be trained, they are in another core.
+      if (&core != &maintained->settings().core())
+        out.recall_target = maintained->settings().core().fidelity->target(kUsualK);
     });
   } else {
     out = found[0].adaptive()->statistics();
   }
   if (const auto* refine = find_layer<faiss::IndexRefine>(*index);
       refine != nullptr && dynamic_cast<faiss::IndexFlat*>(refine->refine_index) == nullptr) {
-    const Originals* originals = found[0].adaptive()->engine().originals();
+    const Originals* originals = found[0].adaptive()->core().storage.originals.get();
     if (originals != nullptr && originals->from_host())
       out.reference = "the refinement's codes, not the original vectors";
   }

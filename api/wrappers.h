@@ -51,6 +51,7 @@ struct Leaf {
   /// These take the locks of an IndexMaintained: see Maintainer. Other indexes leave that to the
   /// user.
   void exclusively(absl::FunctionRef<void()> work) const;
+  void among_readers(absl::FunctionRef<void()> work) const;
   void steadily(absl::FunctionRef<void()> work) const;
 };
 

@@ -6,8 +6,8 @@
 
 #include <memory>
 
+#include "api/support.h"
 #include "faiss_aps/faiss_aps_c.h"
-#include "faiss_ext/error.h"
 
 namespace faiss_aps::capi {
 

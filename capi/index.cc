@@ -3,7 +3,6 @@
 #include "capi/call.h"
 #include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
-#include "maintenance/maintainer.h"
 
 namespace faiss_aps::capi {
 namespace {
@@ -25,11 +24,7 @@ int64_t read_field(const FaissApsIndex* handle, Field faiss::Index::* field) {
   int64_t value = -1;
   guarded(nullptr, [&] {
     const faiss::Index& index = unwrap(handle);
-    if (const auto* maintained = dynamic_cast<const IndexMaintained*>(&index)) {
-      maintained->maintainer().read([&](Engine& /*engine*/) { value = index.*field; });
-    } else {
-      value = index.*field;
-    }
+    Leaf{const_cast<faiss::Index*>(&index)}.among_readers([&] { value = index.*field; });
   });
   return value;
 }

@@ -1,7 +1,7 @@
 #include "capi/parameters.h"
 
+#include "api/support.h"
 #include "capi/call.h"
-#include "faiss_ext/validation.h"
 
 namespace faiss_aps::capi {
 namespace {

@@ -1,14 +1,14 @@
 // Statistics and maintenance reports, as named values, so that fields can be added under one ABI.
 #include <absl/strings/str_replace.h>
+#include <nlohmann/json.hpp>
 
 #include <string>
 
 #include "capi/call.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/io/cbor.h"
 
 struct FaissApsReport {
-  faiss_aps::cbor::Value values;  // nlohmann::json has no conversion from std::optional
+  nlohmann::json values;
   std::string text = values.dump();
 };
 
@@ -24,8 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Statistics, recall_target, ref
                                                   audits, capped, invalid, requested_recall,
                                                   estimated_recall, audited, d_eff, lists_per_query,
                                                   vectors_per_query, reranked_per_query,
-                                                  audit_work_share, ceiling, list_health, bytes,
-                                                  simd)
+                                                  audit_work_share, list_health, bytes, simd)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(MaintenanceReport, splits, merges, refinements,
                                                   compactions, discarded, vectors_moved,
                                                   lists_before, lists_after, queries_seen,
@@ -38,7 +37,8 @@ int faiss_aps_statistics(const FaissApsIndex* index, FaissApsReport** out, Faiss
   return guarded(call, [&] {
     FaissApsReport*& made = cleared(out);
     const Statistics found = statistics(&unwrap(index));
-    cbor::Value values = found;
+    nlohmann::json values = found;
+    values["ceiling"] = found.ceiling ? nlohmann::json(*found.ceiling) : nlohmann::json();
     values["bytes"]["total"] = found.bytes.total();
     made = new FaissApsReport{std::move(values)};
   });
@@ -61,12 +61,12 @@ int faiss_aps_maintain(FaissApsIndex* index, double seconds, FaissApsReport** re
 int faiss_aps_report_number(const FaissApsReport* report, const char* name, double* value,
                             FaissApsCall* call) {
   return guarded(call, [&] {
-    const cbor::Value& values = required(report, "report")->values;
-    const cbor::Value::json_pointer path(
+    const nlohmann::json& values = required(report, "report")->values;
+    const nlohmann::json::json_pointer path(
         "/" + absl::StrReplaceAll(required(name, "name"), {{".", "/"}, {"~", "~0"}}));
     if (!values.contains(path) || !(values[path].is_number() || values[path].is_boolean()))
       fail("the report has no number \"%s\": see faiss_aps_report_json for what it has", name);
-    const cbor::Value& found = values[path];
+    const nlohmann::json& found = values[path];
     *required(value, "value") =
         found.is_boolean() ? static_cast<double>(found.get<bool>()) : found.get<double>();
   });

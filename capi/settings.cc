@@ -1,10 +1,10 @@
 #include "capi/settings.h"
 
+#include "api/support.h"
 #include "api/wrappers.h"
 #include "capi/call.h"
 #include "capi/threads.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/validation.h"
 
 namespace faiss_aps::capi {
 

@@ -4,8 +4,8 @@
 #include <absl/functional/function_ref.h>
 #include <faiss/Index.h>
 
+#include "api/support.h"
 #include "faiss_aps/faiss_aps_c.h"
-#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps::capi {
 

@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <utility>
 
+#include "api/support.h"
 #include "cli/progress.h"
 #include "cli/reject.h"
 #include "cli/vector_file.h"
-#include "faiss_ext/io/atomic_file.h"
 
 namespace faiss_aps::cli {
 namespace {

@@ -7,7 +7,6 @@
 #include "cli/progress.h"
 #include "cli/recipe.h"
 #include "cli/reject.h"
-#include "maintenance/maintainer.h"
 
 namespace faiss_aps::cli {
 namespace {
@@ -29,17 +28,9 @@ IndexPtr load_ivf(const std::string& path) {
   return index;
 }
 
-// Flat and PQ indexes have subclasses with a target. The others get theirs from IndexMaintained.
 void give_target(IndexPtr& index, bool maintained) {
   const Progress progress("sketching and calibrating");
-  const Leaf leaf = leaves_of(index.get())[0];
-  const bool wraps = leaf.maintained() == nullptr &&
-                     (maintained || (leaf.adaptive() == nullptr && !has_subclass(*leaf.index)));
-  if (has_subclass(*leaf.index)) edit_leaf(index, replace_leaf);
-  if (wraps) edit_leaf(index, wrap_leaf);
-  adapt_wrappers(index);
-  adaptive_in(*index)->engine().prepare();
-  if (wraps) find_layer<IndexMaintained>(*index)->maintainer().prepare();
+  upgrade_any(index, maintained);
 }
 
 Json list_actions(const MaintenanceReport& report) {

@@ -64,6 +64,34 @@ faiss::idx_t shifted_id(faiss::idx_t id, faiss::idx_t shift) {
   return sum;
 }
 
+void check_options(const ProbeOptions& options) {
+  if (!options.geometry)
+    fail("the geometry is null: the built-in ones are cell, bisector, quake and spherical");
+  constexpr float kMostDimension = 1e6;
+  if (!(options.fixed_dimension >= 0 && options.fixed_dimension <= kMostDimension)) {
+    fail("fixed dimension %g is outside the valid range 0 to %g", options.fixed_dimension,
+         kMostDimension);
+  }
+}
+
+void check_options(const MaintenanceOptions& options) {
+  if (options.alpha && !(*options.alpha > 0 && *options.alpha <= 1))
+    fail("alpha %g is outside the valid range (0, 1]", *options.alpha);
+  if (!options.latency) return;
+  const LatencyTable& latency = *options.latency;
+  bool valid = latency.scan.size() >= 2 && latency.per_list > 0 && std::isfinite(latency.per_list);
+  LatencyTable::Point below{-1, 0};
+  for (const LatencyTable::Point& point : latency.scan) {
+    valid = valid && point.size > below.size && point.micros > below.micros &&
+            std::isfinite(point.size + point.micros);
+    below = point;
+  }
+  if (!valid)
+    fail(
+        "a latency table needs two or more points that rise in size and in time, and a routing "
+        "cost above 0");
+}
+
 void check_goal(probe::Goal goal) {
   if (!(goal.target > 0 && goal.target <= 1)) {
     fail("recall target %g is outside the valid range (0, 1]: write 95%% as 0.95", goal.target);

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "faiss_aps/maintenance.h"
 #include "faiss_ext/probe/outcomes.h"
 
 namespace faiss_aps {
@@ -23,6 +24,8 @@ void check_before_training(const faiss::IndexIVF& ivf, faiss::idx_t n, const flo
 /// id + shift. Throws if that overflows.
 faiss::idx_t shifted_id(faiss::idx_t id, faiss::idx_t shift);
 
+void check_options(const ProbeOptions& options);
+void check_options(const MaintenanceOptions& options);
 void check_goal(probe::Goal goal);
 
 /// These throw for what we do not support. Call them before anything of that size is allocated.

@@ -36,23 +36,5 @@ double merge_delta(const LatencyTable& latency, Load list, std::span<const Recei
   return delta;
 }
 
-void check_options(const MaintenanceOptions& options) {
-  if (options.alpha && !(*options.alpha > 0 && *options.alpha <= 1))
-    fail("alpha %g is outside the valid range (0, 1]", *options.alpha);
-  if (!options.latency) return;
-  const LatencyTable& latency = *options.latency;
-  bool valid = latency.scan.size() >= 2 && latency.per_list > 0 && std::isfinite(latency.per_list);
-  LatencyTable::Point below{-1, 0};
-  for (const LatencyTable::Point& point : latency.scan) {
-    valid = valid && point.size > below.size && point.micros > below.micros &&
-            std::isfinite(point.size + point.micros);
-    below = point;
-  }
-  if (!valid)
-    fail(
-        "a latency table needs two or more points that rise in size and in time, and a routing "
-        "cost above 0");
-}
-
 }  // namespace maintenance
 }  // namespace faiss_aps

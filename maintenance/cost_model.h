@@ -30,7 +30,4 @@ double merge_delta(const LatencyTable& latency, Load list, std::span<const Recei
 /// An action must gain this much, so that none is undone by its opposite.
 inline double least_gain(const LatencyTable& latency) { return latency.per_list / 3; }
 
-/// Throws if the alpha or the latency table cannot be used.
-void check_options(const MaintenanceOptions& options);
-
 }  // namespace faiss_aps::maintenance

@@ -15,7 +15,7 @@
 #include "faiss_ext/codec/sketch_codec.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/faiss_versions.h"
-#include "faiss_ext/index/core.h"
+#include "faiss_ext/index/writing.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps::maintenance {
@@ -81,7 +81,7 @@ Attachment::Attachment(faiss::IndexIVF& ivf) {
   } else {
     codec = make_sketch_codec(ivf);
   }
-  engine_ = std::make_unique<Engine>(ivf, *this, std::move(codec));
+  core_ = std::make_unique<Core>(ivf, *this, std::move(codec));
 }
 
 }  // namespace faiss_aps::maintenance

@@ -1,4 +1,4 @@
-// Which stock IVF indexes can be maintained, and how each gets an engine.
+// Which stock IVF indexes can be maintained, and how each gets an core.
 #pragma once
 
 #include <faiss/IndexIVF.h>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-
 namespace faiss_aps::maintenance {
 
 void History::saw(const float* query, std::span<const Cell> cells, const probe::Frontier& frontier,
@@ -11,20 +10,20 @@ void History::saw(const float* query, std::span<const Cell> cells, const probe::
   const MutexLock lock(mutex_);
   if (halves_[0].queries == kHalfWindow) halves_[1] = std::exchange(halves_[0], {});
   Half& half = halves_[0];
+  half.counts.resize(storage_.ids.limit());
   ++half.queries;
   half.lists += frontier.lists;
   for (size_t rank = 0; rank < cells.size(); ++rank) {
-    if (!frontier.has(rank)) continue;
-    if (cells[rank].list >= half.counts.size()) half.counts.resize(cells[rank].list + 1);
-    ++half.counts[cells[rank].list];
+    if (frontier.has(rank)) ++half.counts[storage_.ids.id(cells[rank].list)];
   }
 
   // Once it is full, the sample turns over about as fast as the window.
   constexpr size_t kOneIn = kHalfWindow / kSample;
   const size_t number = queries_++;
   if (sample_.size() == kSample && number % kOneIn != 0) return;
-  PastQuery past{.point = {query, query + d_}, .footprint = footprint()};
-  if (by_direction_) past.length = normalise(query, d_, past.point.data());
+  PastQuery past{.point = {query, query + storage_.ivf.d}, .footprint = footprint()};
+  if (storage_.store().centroids().by_direction())
+    past.length = normalise(query, past.point.size(), past.point.data());
   if (sample_.size() < kSample) {
     sample_.push_back(std::move(past));
   } else {
@@ -37,13 +36,14 @@ size_t History::queries() const {
   return queries_;
 }
 
-Snapshot History::snapshot(size_t lists) const {
-  Snapshot out{.counts = std::vector<double>(lists)};
+Snapshot History::snapshot() const {
+  const std::span<const ListId> ids = storage_.ids.by_number();
+  Snapshot out{.counts = std::vector<double>(ids.size())};
   const MutexLock lock(mutex_);
   out.sample = sample_;
   for (const Half& half : halves_) {
-    for (size_t list = 0; list < std::min(lists, half.counts.size()); ++list)
-      out.counts[list] += half.counts[list];
+    for (size_t list = 0; list < ids.size(); ++list)
+      out.counts[list] += ids[list] < half.counts.size() ? half.counts[ids[list]] : 0;
     out.queries += static_cast<double>(half.queries);
     out.lists_per_query += static_cast<double>(half.lists);
   }
@@ -51,14 +51,14 @@ Snapshot History::snapshot(size_t lists) const {
   return out;
 }
 
-void History::follow(size_t lists, std::span<const Bequest> bequests,
-                     std::span<const uint32_t> dropped) {
+void History::follow(std::span<const ListId> ids, size_t first_new,
+                     std::span<const Bequest> bequests) {
   const MutexLock lock(mutex_);
   for (Half& half : halves_) {
-    half.counts.resize(lists + dropped.size());
+    half.counts.resize(storage_.ids.limit());
+    for (const ListId id : ids.subspan(first_new)) half.counts[id] = 0;
     for (const auto& [from, to, share] : bequests)
-      half.counts[to] += static_cast<float>(share) * half.counts[from];
-    for (const uint32_t list : dropped) swap_erase(half.counts, list);
+      half.counts[ids[to]] += static_cast<float>(share) * half.counts[ids[from]];
   }
 }
 

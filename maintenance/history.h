@@ -32,14 +32,14 @@ class History final : public SearchObserver {
   static constexpr size_t kHalfWindow = 4096;
   static constexpr size_t kSample = 512;
 
-  History(size_t d, bool by_direction) : d_(d), by_direction_(by_direction) {}
+  explicit History(const Storage& storage) : storage_(storage) {}
 
   void saw(const float* query, std::span<const Cell> cells, const probe::Frontier& frontier,
            absl::FunctionRef<probe::Footprint()> footprint) override;
 
   /// All queries so far.
   size_t queries() const;
-  Snapshot snapshot(size_t lists) const;
+  Snapshot snapshot() const;
 
   /// List `to` gets this share of the count of list `from`, by their numbers before any is dropped.
   struct Bequest {
@@ -48,18 +48,17 @@ class History final : public SearchObserver {
     double share;
   };
 
-  /// Follows a reshaping that leaves `lists` lists.
-  void follow(size_t lists, std::span<const Bequest> bequests, std::span<const uint32_t> dropped);
+  /// Follows a reshaping. `ids` are by those numbers, and the new lists are from `first_new` on.
+  void follow(std::span<const ListId> ids, size_t first_new, std::span<const Bequest> bequests);
 
  private:
   struct Half {
-    std::vector<float> counts;
+    std::vector<float> counts;  // by list id
     size_t queries = 0;
     size_t lists = 0;
   };
 
-  size_t d_;
-  bool by_direction_;
+  const Storage& storage_;
   mutable Mutex mutex_;
   std::array<Half, 2> halves_;  // the current one first
   size_t queries_ = 0;

@@ -1,5 +1,6 @@
 #include "faiss_aps/maintenance.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/searching.h"
 #include "faiss_ext/validation.h"
 #include "maintenance/maintainer.h"
 
@@ -57,8 +58,8 @@ void IndexMaintained::check_compatible_for_merge(const faiss::Index& other) cons
   if (source == nullptr || source == this || other.d != d || other.metric_type != metric_type) {
     fail("can only merge another IndexMaintained of the same dimension and metric");
   }
-  source->maintainer_->read([](Engine& engine) {
-    if (engine.lossy() && (engine.originals() == nullptr || !engine.originals()->lossless())) {
+  source->maintainer_->read([](Core& core) {
+    if (!core.storage.is_lossless()) {
       fail(
           "cannot merge: the other index has only lossy codes, and encoding them again for our "
           "lists would make them less accurate. Add its original vectors instead");
@@ -80,22 +81,23 @@ void IndexMaintained::search_and_reconstruct(idx_t n, const float* x, idx_t k, f
                                              idx_t* labels, float* recons,
                                              const faiss::SearchParameters* params) const {
   maintainer_->read(
-      [&](Engine& engine) { engine.search(n, x, k, distances, labels, recons, params); });
+      [&](Core& core) { searching::search(core, n, x, k, distances, labels, recons, params); });
 }
 
 void IndexMaintained::range_search(idx_t n, const float* x, float radius,
                                    faiss::RangeSearchResult* result,
                                    const faiss::SearchParameters* params) const {
-  maintainer_->read([&](Engine& engine) { engine.range_search(n, x, radius, *result, params); });
+  maintainer_->read(
+      [&](Core& core) { searching::range_search(core, n, x, radius, *result, params); });
 }
 
 void IndexMaintained::reconstruct(idx_t key, float* recons) const {
-  maintainer_->read([&](Engine& engine) {
-    engine.refresh();
-    const auto& places = engine.ivf().direct_map.hashtable;
+  maintainer_->read([&](Core& core) {
+    core.refresh();
+    const auto& places = core.ivf.direct_map.hashtable;
     const auto place = places.find(key);
     if (place == places.end()) fail("id %d is not in the index", key);
-    engine.reconstruct(unpack(place->second), recons);
+    core.storage.store().copy_vector(unpack(place->second), recons);
   });
 }
 
@@ -112,7 +114,7 @@ MaintenanceOptions IndexMaintained::maintenance_options() const {
 }
 
 void IndexMaintained::set_maintenance_options(const MaintenanceOptions& options) {
-  maintenance::check_options(options);
+  check_options(options);
   maintainer_->steadily([&] {
     maintainer_->scheduler().state.options = options;
     maintainer_->scheduler().forget();

@@ -10,7 +10,6 @@
 #include <tuple>
 
 #include "faiss_aps/cancel.h"
-#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
@@ -24,7 +23,7 @@ constexpr size_t kLeastForCodes = 4096;
 Adaptive& settings_of(faiss::IndexIVF& ivf, std::optional<maintenance::Attachment>& attachment) {
   maintenance::check_maintainable(ivf);
   auto* ours = dynamic_cast<Adaptive*>(&ivf);
-  if (ours != nullptr && ours->engine().has_observer()) fail("the index is maintained already");
+  if (ours != nullptr && ours->core().observer != nullptr) fail("the index is maintained already");
   track_lists(ivf);  // They may have been replaced since the index was made.
   return ours != nullptr ? *ours : attachment.emplace(ivf);
 }
@@ -43,9 +42,9 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
     : ivf_(ivf),
       outer_(outer),
       settings_(settings_of(ivf, attachment_)),
-      engine_(settings_.engine()),
-      history_(ivf.d, ivf.metric_type == faiss::METRIC_INNER_PRODUCT),
-      scheduler_(engine_, lock_, history_) {
+      core_(settings_.core()),
+      history_(core_.storage),
+      scheduler_(core_, lock_, history_) {
   if (const auto* graph = dynamic_cast<const faiss::IndexHNSW*>(ivf.quantizer)) {
     graph_ = {graph->hnsw.nb_neighbors(1), graph->hnsw.efSearch, graph->hnsw.efConstruction};
   }
@@ -54,25 +53,25 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
   outer_.ntotal = ivf.ntotal;
   outer_.is_trained = ivf.is_trained;  // It can do without, but wrappers train only what says no.
   totals_.lists_before = totals_.lists_after = ivf.nlist;
-  engine_.set_observer(&history_);
+  core_.observer = &history_;
 }
 
 Maintainer::~Maintainer() {
   background_.reset();
-  engine_.set_observer(nullptr);
+  core_.observer = nullptr;
 }
 
 void Maintainer::choose_nlist() {
   automatic_nlist_ = true;
-  outer_.is_trained = outer_.is_trained || !engine_.lossy();
+  outer_.is_trained = outer_.is_trained || !core_.storage.codec->lossy();
 }
 
 void Maintainer::prepare() {
-  engine_.refresh();
+  core_.refresh();
   scheduler_.calibrate();
 }
 
-void Maintainer::read(absl::FunctionRef<void(Engine&)> work) {
+void Maintainer::read(absl::FunctionRef<void(Core&)> work) {
   const ThreadLimit limit(settings_.max_threads);  // for the nursery's sake
   const ReaderLock among_readers(lock_);
   work(active());
@@ -97,7 +96,7 @@ void Maintainer::write(absl::FunctionRef<size_t()> change) {
     const ExclusiveLock alone(lock_);
     const absl::Cleanup catch_up = [this] {
       active().prepare();
-      outer_.ntotal = active().ivf().ntotal;
+      outer_.ntotal = active().ivf.ntotal;
     };
     written = change();
     outer_.is_trained = true;
@@ -107,8 +106,9 @@ void Maintainer::write(absl::FunctionRef<size_t()> change) {
 
 size_t Maintainer::least_to_train() const {
   const auto* with_pq = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf_);
-  return engine_.lossy() ? std::max(kLeastForCodes, with_pq != nullptr ? 4 * with_pq->pq.ksub : 0)
-                         : 1;
+  return core_.storage.codec->lossy()
+             ? std::max(kLeastForCodes, with_pq != nullptr ? 4 * with_pq->pq.ksub : 0)
+             : 1;
 }
 
 void Maintainer::open_nursery() {
@@ -119,7 +119,7 @@ void Maintainer::open_nursery() {
   nursery_->recall_target = 1;
   nursery_->set_direct_map_type(faiss::DirectMap::Hashtable);
   // It is never calibrated, so it is exact at any target.
-  nursery_->engine().set_observer(&history_);
+  nursery_->core().observer = &history_;
 }
 
 void Maintainer::train_now(idx_t n, const float* x) {
@@ -128,7 +128,9 @@ void Maintainer::train_now(idx_t n, const float* x) {
     // Only a start: the cost model takes it from here.
     const size_t wanted = automatic_nlist_ ? static_cast<size_t>(1.5 * std::sqrt(n)) : ivf_.nlist;
     const size_t per_list = automatic_nlist_ ? 128 : ivf_.cp.min_points_per_centroid;
-    engine_.set_nlist(std::max<size_t>(1, std::min(wanted, n / std::max<size_t>(per_list, 1))));
+    const size_t nlist = std::max<size_t>(1, std::min(wanted, n / std::max<size_t>(per_list, 1)));
+    core_.nprobe.begin_with(nlist);
+    ListEditor(core_.storage).set_nlist(nlist);
   }
   // FAISS would warn about a single list, and about a sample whose size we chose.
   faiss::ClusteringParameters unused;
@@ -138,18 +140,18 @@ void Maintainer::train_now(idx_t n, const float* x) {
     std::tie(ivf_.cp, codes) = before;
   };
   ivf_.cp.min_points_per_centroid = codes.min_points_per_centroid = 1;
-  engine_.train(n, x);
+  writing::train(core_, n, x);
 }
 
 // Trains on what the nursery holds, unless that is done, and moves it in.
 void Maintainer::leave_nursery() {
   std::vector<idx_t> ids;
   std::vector<float> vectors;
-  export_vectors(nursery_->engine(), ids, vectors);
+  export_vectors(nursery_->core(), ids, vectors);
   const auto n = static_cast<idx_t>(ids.size());
   if (!ivf_.is_trained) train_now(n, vectors.data());
-  engine_.note_id(nursery_->engine().automatic_ids(1)[0] - 1);
-  engine_.add(n, vectors.data(), ids.data(), nullptr);  // Nothing may fail after this.
+  core_.ids.note(nursery_->core().ids.next - 1);
+  writing::add(core_, n, vectors.data(), ids.data(), nullptr);  // Nothing may fail after this.
   nursery_ = nullptr;
 }
 
@@ -175,7 +177,7 @@ void Maintainer::put(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
   check_vectors(n, x, ivf_.d, replace ? "upsert" : "add");
   if (replace && n > 0 && ids == nullptr) fail("upsert needs an id for each vector");
   const ThreadLimit limit(settings_.max_threads);
-  engine_.refresh();
+  core_.refresh();
   if (nursery_) {
     check_before_training(ivf_, n, x);
   } else {
@@ -183,18 +185,18 @@ void Maintainer::put(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
   }
   write([&] {
     // The nursery does not know that an index with originals will take each id only once.
-    const bool must_be_new =
-        if_present == IfPresent::refuse || (!replace && nursery_ && engine_.originals() != nullptr);
+    const bool must_be_new = if_present == IfPresent::refuse ||
+                             (!replace && nursery_ && core_.storage.originals != nullptr);
     if (must_be_new && ids != nullptr)
-      check_new(active().ivf().direct_map, {ids, static_cast<size_t>(n)});
+      check_new(active().ivf.direct_map, {ids, static_cast<size_t>(n)});
     if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
       if (!ivf_.is_trained) train_now(n, x);
       leave_nursery();
     }
     if (replace) {
-      active().update(n, ids, x, if_present == IfPresent::required);
+      writing::update(active(), n, ids, x, if_present == IfPresent::required);
     } else {
-      active().add(n, x, ids, nullptr);
+      writing::add(active(), n, x, ids, nullptr);
     }
     return n;
   });
@@ -203,7 +205,7 @@ void Maintainer::put(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
 size_t Maintainer::remove(const faiss::IDSelector& selector) {
   const WriterLock only_writer(lock_);
   size_t removed = 0;
-  write([&] { return removed = active().remove(selector); });
+  write([&] { return removed = writing::remove(active(), selector); });
   return removed;
 }
 
@@ -219,27 +221,26 @@ void Maintainer::merge_from(Maintainer& other, idx_t add_id) {
   for (idx_t& id : shifted) id = shifted_id(id, add_id);
   put(std::ssize(ids), vectors.data(), shifted.data(), IfPresent::refuse);
   const CancelScope too_late(nullptr);
-  other.write([&] { return other.active().remove(faiss::IDSelectorAll()); });
+  other.write([&] { return writing::remove(other.active(), faiss::IDSelectorAll()); });
 }
 
 void Maintainer::reset() {
   const WriterLock only_writer(lock_);
   write([&] {
-    active().reset();
+    writing::reset(active());
     scheduler_.forget();
     return 0;
   });
 }
 
-void Maintainer::export_vectors(Engine& engine, std::vector<idx_t>& ids,
-                                std::vector<float>& vectors) {
-  engine.refresh();
-  const ListStore& store = engine.store();
+void Maintainer::export_vectors(Core& core, std::vector<idx_t>& ids, std::vector<float>& vectors) {
+  core.refresh();
+  const ListStore& store = core.storage.store();
   std::vector<float> buffer(store.centroids().d());
   for (size_t list = 0; list < store.centroids().size(); ++list) {
     const ListView view = store.open(list);
     for (size_t i = 0; i < view.size; ++i) {
-      const float* x = best_vector(store, engine.originals(), view, i, buffer.data());
+      const float* x = store.vector(view, i, buffer.data());
       ids.push_back(view.ids[i]);
       vectors.insert(vectors.end(), x, x + buffer.size());
     }
@@ -249,8 +250,8 @@ void Maintainer::export_vectors(Engine& engine, std::vector<idx_t>& ids,
 MaintainerState Maintainer::state() {
   MaintainerState state{scheduler_.state, automatic_nlist_, graph_};
   if (nursery_) {
-    export_vectors(nursery_->engine(), state.waiting_ids, state.waiting);
-    state.last_id = nursery_->engine().automatic_ids(1)[0] - 1;
+    export_vectors(nursery_->core(), state.waiting_ids, state.waiting);
+    state.last_id = nursery_->core().ids.next - 1;
   }
   return state;
 }
@@ -266,9 +267,9 @@ void Maintainer::restore(MaintainerState state) {
   if (nursery_) {
     nursery_->add_with_ids(static_cast<idx_t>(state.waiting_ids.size()), state.waiting.data(),
                            state.waiting_ids.data());
-    nursery_->engine().note_id(state.last_id);
+    nursery_->core().ids.note(state.last_id);
   }
-  outer_.ntotal = active().ivf().ntotal;
+  outer_.ntotal = active().ivf.ntotal;
 }
 
 }  // namespace faiss_aps

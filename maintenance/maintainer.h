@@ -17,23 +17,6 @@
 
 namespace faiss_aps {
 
-/// How to build an HNSW quantizer like the user's.
-struct GraphOptions {
-  int neighbours;
-  int ef_search;
-  int ef_construction;
-};
-
-/// What is saved beside the engine's state.
-struct MaintainerState {
-  maintenance::SchedulerState scheduler;
-  bool automatic_nlist = false;
-  std::optional<GraphOptions> graph;
-  std::vector<idx_t> waiting_ids;  ///< of the vectors that wait for the codes to be trained
-  std::vector<float> waiting;
-  idx_t last_id = -1;  ///< handed out meanwhile
-};
-
 class Maintainer {
  public:
   /// What to do with an id that is in the index already. `required` replaces, and refuses others.
@@ -52,8 +35,8 @@ class Maintainer {
   /// Lets training choose `nlist`.
   void choose_nlist();
 
-  /// Runs among searches, on the engine that holds the vectors now.
-  void read(absl::FunctionRef<void(Engine&)> work);
+  /// Runs among searches, on the core that holds the vectors now.
+  void read(absl::FunctionRef<void(Core&)> work);
 
   /// Runs with the index to itself.
   void exclusively(absl::FunctionRef<void()> work);
@@ -76,10 +59,10 @@ class Maintainer {
   void restore(MaintainerState state);
 
   /// All ids and vectors, as well as they are known. Needs read() or steadily().
-  static void export_vectors(Engine& engine, std::vector<idx_t>& ids, std::vector<float>& vectors);
+  static void export_vectors(Core& core, std::vector<idx_t>& ids, std::vector<float>& vectors);
 
  private:
-  Engine& active() { return nursery_ ? nursery_->engine() : engine_; }
+  Core& active() { return nursery_ ? nursery_->core() : core_; }
 
   // maintainer.cc
   size_t least_to_train() const;
@@ -102,7 +85,7 @@ class Maintainer {
   faiss::Index& outer_;
   std::optional<maintenance::Attachment> attachment_;
   Adaptive& settings_;
-  Engine& engine_;
+  Core& core_;
   // Holds the vectors, exactly, until the index can be trained.
   std::unique_ptr<IndexIVFFlatAPS> nursery_;
   std::optional<GraphOptions> graph_;

@@ -40,7 +40,7 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
       return true;
     const auto lists = std::views::iota(size_t{0}, now.access.size());
     return std::ranges::any_of(lists, [&](size_t other) {
-      return now.load(other).size > 0 && now.engine.share_codes(list, other);
+      return now.load(other).size > 0 && share_codes(now.core.storage, list, other);
     });
   }
   out.forced = !now.by_cost() && 4 * load.size < now.usual_size;
@@ -75,7 +75,7 @@ void verify_merge(const Situation& now, Proposal& proposal) {
     for (size_t list = 0; list < distances.size(); ++list) {
       const bool nearer = nearest == action.list || distances[list] < distances[nearest];
       if (nearer && list != action.list && shapes.size(list) > 0 &&
-          now.engine.share_codes(action.list, list))
+          share_codes(now.core.storage, action.list, list))
         nearest = list;
     }
     if (nearest == action.list) {

@@ -54,7 +54,7 @@ std::string summarise(const MaintenanceReport& report, bool dry_run) {
 // Lists are edited under a flat quantizer. The user's kind of graph is built anew once they rest.
 bool Maintainer::lacks_graph() const {
   return graph_ && dynamic_cast<faiss::IndexHNSW*>(ivf_.quantizer) == nullptr &&
-         !engine_.anchored();
+         !is_anchored(core_.storage);
 }
 
 void Maintainer::restore_graph() {
@@ -62,9 +62,9 @@ void Maintainer::restore_graph() {
                                                       ivf_.quantizer->metric_type);
   graph->hnsw.efSearch = graph_->ef_search;
   graph->hnsw.efConstruction = graph_->ef_construction;
-  graph->add(static_cast<idx_t>(ivf_.nlist), engine_.store().centroids().anchor(0));
+  graph->add(static_cast<idx_t>(ivf_.nlist), core_.storage.store().centroids().anchor(0));
   const ExclusiveLock alone(lock_);
-  engine_.swap_quantizer(std::move(graph));
+  ListEditor(core_.storage).swap_quantizer(std::move(graph));
 }
 
 MaintenanceReport& MaintenanceReport::operator+=(const MaintenanceReport& other) {
@@ -159,7 +159,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   const auto in_time = [&] { return !options.seconds || seconds_since(start) < *options.seconds; };
   MaintenanceReport report;
   std::optional<WriterLock> only_writer(lock_);
-  report.lists_before = report.lists_after = active().ivf().nlist;
+  report.lists_before = report.lists_after = active().ivf.nlist;
   if (nursery_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
     if (!nursery_) scheduler_.calibrate();
     report.finished = true;
@@ -168,7 +168,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
                          : "Nothing to do: the policy is none.";
     return report;
   }
-  engine_.refresh();
+  core_.refresh();
   while (!report.finished && in_time()) {
     CancelScope::check();
     const size_t budget = options.dry_run ? std::numeric_limits<size_t>::max()
@@ -176,7 +176,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
     scheduler_.round(budget, options.dry_run ? Effort::dry_run : Effort::thorough, report);
     report.finished = !scheduler_.has_work();
     if (options.dry_run) break;
-    if (report.finished && engine_.calibration_is_due()) {
+    if (report.finished && core_.recall.calibration_is_due()) {
       scheduler_.calibrate();
       report.finished = false;  // A new calibration can change what the lists cost.
     }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "faiss_aps/maintenance.h"
-#include "faiss_ext/index/core.h"
+#include "faiss_ext/index/writing.h"
 #include "maintenance/cost_model.h"
 #include "maintenance/replay.h"
 
@@ -14,7 +14,7 @@ namespace faiss_aps::maintenance {
 
 /// The index and its queries, as they stand. Nothing writes to the index while this is in use.
 struct Situation {
-  const Engine& engine;
+  const Core& core;
   const MaintenanceOptions& options;
   const LatencyTable& latency;
   Replay replay;
@@ -23,7 +23,7 @@ struct Situation {
   double usual_size;           ///< for MaintenancePolicy::size_thresholds
   double least_drift;          ///< of a centre that is worth moving, in squared radii
 
-  const ListStore& store() const { return engine.store(); }
+  const ListStore& store() const { return core.storage.store(); }
   Layout layout() const { return {store().centroids(), store().shapes()}; }
   Load load(size_t list) const {
     return {static_cast<double>(store().shapes().size(list)), access[list]};
@@ -68,7 +68,7 @@ std::vector<float> seed_centres(const ListStore& store, size_t n, const float* x
 
 /// Decides where the vectors of the committed proposals go, and which of their neighbours' follow.
 /// `seeds` are the centres of more new lists, which replace none.
-Reshape reassign(const Engine& engine, std::span<const Proposal> proposals,
+Reshape reassign(const Core& core, std::span<const Proposal> proposals,
                  std::span<const float> seeds = {});
 
 }  // namespace faiss_aps::maintenance

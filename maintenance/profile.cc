@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <ctime>
 #include <vector>
 
-#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/probe/results.h"
 #include "faiss_ext/scan/selection.h"
 
@@ -54,9 +54,9 @@ LatencyTable profile(const ListStore& store) {
   const std::vector<Position> sample = store.sample(kLists);
   std::vector<float> rows(kCentroids * d);
   for (size_t i = 0; i < kCentroids; ++i) {
-    const Position position = sample[i % sample.size()];
-    const ListView view = store.open(position.list);
-    copy_best_vector(store, nullptr, view, position.offset, &rows[i * d]);
+    const ListView view = store.open(sample[i % sample.size()].list);
+    const float* x = store.codec().decode(view, sample[i % sample.size()].offset, &rows[i * d]);
+    std::memmove(&rows[i * d], x, sizeof(float) * d);
   }
 
   const auto reader = store.codec().reader();

@@ -2,7 +2,6 @@
 #include <map>
 #include <optional>
 
-#include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/selection.h"
 #include "maintenance/centre_set.h"
@@ -36,10 +35,9 @@ struct Targets {
 
 class Reassignment {
  public:
-  Reassignment(const Engine& engine, std::span<const Proposal> proposals,
-               std::span<const float> seeds)
-      : engine_(engine),
-        centroids_(engine.store().centroids()),
+  Reassignment(const Core& core, std::span<const Proposal> proposals, std::span<const float> seeds)
+      : core_(core),
+        centroids_(core.storage.store().centroids()),
         d_(centroids_.d()),
         is_dropped_(centroids_.size()) {
     for (const Proposal& proposal : proposals) {
@@ -59,7 +57,7 @@ class Reassignment {
   Reshape run() {
     Targets all;
     std::optional<CentreSet> everywhere;
-    if (!engine_.anchored() && !committed_.empty()) {
+    if (!is_anchored(core_.storage) && !committed_.empty()) {
       for (size_t list = 0; list < centroids_.size() + change_.parents.size(); ++list) {
         if (list >= centroids_.size() || !is_dropped_[list]) all.add(list, centre(list), d_);
       }
@@ -111,11 +109,11 @@ class Reassignment {
       const uint32_t parent = change_.parents[i];
       // A seed shares no anchor with an old list, and a centre that has not moved wins nothing.
       const bool is_seed = parent == Reshape::kNoParent;
-      if (is_seed && engine_.anchored()) continue;
+      if (is_seed && is_anchored(core_.storage)) continue;
       if (!is_seed && std::equal(centre(born), centre(born) + d_, centre(parent))) continue;
       selection.reset(centroids_.router().distances(centre(born), scratch));
       for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
-        if (!is_dropped_[list] && engine_.share_codes(list, parent))
+        if (!is_dropped_[list] && share_codes(core_.storage, list, parent))
           rivals[list].add(born, centre(born), d_);
       }
     }
@@ -124,14 +122,14 @@ class Reassignment {
 
   // Sends each of a list's vectors to the nearest target.
   Moves scatter(size_t list, const Targets& targets, const CentreSet& set) const {
-    const ListView view = engine_.store().open(list);
+    const ListView view = core_.storage.store().open(list);
     Moves moves;
     std::vector<float> block;
     for (size_t first = 0; first < view.size; first += kBlock) {
       block.resize(std::min(kBlock, view.size - first) * d_);
       for (size_t i = 0; i * d_ < block.size(); ++i) {
-        copy_best_vector(engine_.store(), engine_.originals(), view, first + i, &block[i * d_]);
         moves.from.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(first + i)});
+        core_.storage.store().copy_vector(moves.from.back(), &block[i * d_]);
       }
       for (const idx_t nearest : set.assign(block)) moves.to.push_back(targets.lists[nearest]);
     }
@@ -140,12 +138,12 @@ class Reassignment {
 
   // Moves the vectors of a list that one of its rivals is nearer to.
   Moves contest(size_t list, const Targets& rivals) const {
-    const ListView view = engine_.store().open(list);
+    const ListView view = core_.storage.store().open(list);
     Moves moves;
     std::vector<float> buffer(d_);
     const bool by_direction = centroids_.by_direction();
     for (uint32_t i = 0; i < view.size; ++i) {
-      const float* x = best_vector(engine_.store(), engine_.originals(), view, i, buffer.data());
+      const float* x = core_.storage.store().vector(view, i, buffer.data());
       float best = key_between(x, centroids_[list], d_, by_direction);
       idx_t winner = -1;
       for (const idx_t rival : rivals.lists) {
@@ -160,7 +158,7 @@ class Reassignment {
     return moves;
   }
 
-  const Engine& engine_;
+  const Core& core_;
   const Centroids& centroids_;
   size_t d_;
   std::vector<bool> is_dropped_;
@@ -171,9 +169,9 @@ class Reassignment {
 
 }  // namespace
 
-Reshape reassign(const Engine& engine, std::span<const Proposal> proposals,
+Reshape reassign(const Core& core, std::span<const Proposal> proposals,
                  std::span<const float> seeds) {
-  return Reassignment(engine, proposals, seeds).run();
+  return Reassignment(core, proposals, seeds).run();
 }
 
 }  // namespace faiss_aps::maintenance

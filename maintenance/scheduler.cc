@@ -8,6 +8,7 @@
 #include <limits>
 #include <tuple>
 
+#include "faiss_ext/index/searching.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "maintenance/profile.h"
 
@@ -87,20 +88,20 @@ void count(const MaintenanceAction& action, MaintenanceReport& report) {
 }  // namespace
 
 void Scheduler::calibrate() {
-  if (!engine_.calibration_is_due()) return;
-  std::unique_ptr<Steering> steering = engine_.make_steering();
+  if (!core_.recall.calibration_is_due()) return;
+  ModelPtr model = core_.calibrate();
   const ExclusiveLock alone(lock_);
-  engine_.install(std::move(steering));
+  core_.install(std::move(model));
 }
 
 LatencyTable Scheduler::current_latency() {
-  const size_t size = engine_.store().shapes().vectors();
+  const size_t size = core_.storage.store().shapes().vectors();
   // A larger index falls out of the caches.
   constexpr double kGrowth = 4;
   if (!state.options.latency &&
       (!state.profiled || state.hardware != hardware_name() ||
        differs(static_cast<double>(size), static_cast<double>(state.profiled_size), kGrowth))) {
-    state.profiled = profile(engine_.store());
+    state.profiled = profile(core_.storage.store());
     state.hardware = hardware_name();
     state.profiled_size = size;
   }
@@ -108,18 +109,18 @@ LatencyTable Scheduler::current_latency() {
 }
 
 Snapshot Scheduler::recent_queries() {
-  const ListStore& store = engine_.store();
+  const ListStore& store = core_.storage.store();
   const size_t lists = store.centroids().size();
-  Snapshot seen = history_.snapshot(lists);
+  Snapshot seen = history_.snapshot();
   if (seen.sample.size() == History::kSample) return seen;
   constexpr double kStale = 1.3;
   const size_t size = store.shapes().vectors();
   if (rehearsed_.queries == 0 ||
       differs(static_cast<double>(lists), static_cast<double>(rehearsed_lists_), kStale) ||
       differs(static_cast<double>(size), static_cast<double>(rehearsed_size_), kStale)) {
-    History stand_in(store.centroids().d(), store.centroids().by_direction());
-    engine_.rehearse(History::kSample, stand_in);
-    rehearsed_ = stand_in.snapshot(0);
+    History stand_in(core_.storage);
+    searching::rehearse(core_, History::kSample, stand_in);
+    rehearsed_ = stand_in.snapshot();
     rehearsed_lists_ = lists;
     rehearsed_size_ = size;
   }
@@ -132,7 +133,7 @@ Snapshot Scheduler::recent_queries() {
 // The counts, steadied by the assumption that queries follow the data. That also keeps lists in
 // order which no query reads today.
 std::vector<double> Scheduler::access_shares(const Snapshot& seen) const {
-  const ListShapes& shapes = engine_.store().shapes();
+  const ListShapes& shapes = core_.storage.store().shapes();
   const auto lists = static_cast<double>(std::max<size_t>(1, shapes.occupied()));
   const double read = std::max(seen.lists_per_query, 1.0);
   const double prior_queries = seen.queries / 10 + 3 * lists / read;
@@ -149,8 +150,8 @@ std::vector<double> Scheduler::access_shares(const Snapshot& seen) const {
   return access;
 }
 
-bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) const {
-  const Note& note = notes_[list];
+bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) {
+  const Note& note = this->note(list);
   const Load load = now.load(list);
   const size_t turnover = now.store().shapes().turnover(list);
   const bool worth_trying = !note.tried || differs(load.size, note.tried->size, kChanged) ||
@@ -177,7 +178,7 @@ bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) const 
 
 std::vector<Proposal> Scheduler::choose(const Situation& now, size_t budget) {
   std::vector<Proposal> proposals;
-  for (size_t list = 0; list < notes_.size(); ++list) {
+  for (size_t list = 0; list < now.access.size(); ++list) {
     if (Proposal proposal; propose(now, list, proposal)) proposals.push_back(std::move(proposal));
   }
   std::ranges::stable_sort(proposals, {},
@@ -198,7 +199,7 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
   constexpr double kMostReaders = 2000;  // Older splits fade.
   for (const Proposal& proposal : proposals) {
     const MaintenanceAction& action = proposal.action;
-    Note& note = notes_[action.list];
+    Note& note = this->note(action.list);
     const size_t turnover = now.store().shapes().turnover(action.list);
     if (action.kind == Kind::refine) {
       note.turnover = turnover;
@@ -216,20 +217,20 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
 }
 
 size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposals) {
-  const Reshape change = reassign(engine_, proposals);
+  const Reshape change = reassign(core_, proposals);
   if (change.dropped.empty()) return 0;
   std::vector<History::Bequest> bequests;
-  std::vector<Note> notes = notes_;
+  std::vector<Note> born;
   for (const Proposal& proposal : proposals) {
     const MaintenanceAction& action = proposal.action;
     if (!action.committed) continue;
     const double share = action.ways > 1 ? std::pow(action.alpha, std::log2(action.ways)) : 1;
     const bool is_young =
-        now.store().shapes().turnover(action.list) < notes_[action.list].may_merge_after;
+        now.store().shapes().turnover(action.list) < note(action.list).may_merge_after;
     for (size_t i = 0; i < action.ways; ++i) {
-      bequests.push_back({action.list, notes.size(), share});
+      bequests.push_back({action.list, now.access.size() + born.size(), share});
       // The centres of a split come from a sample, so they get one check at once.
-      notes.push_back(
+      born.push_back(
           {.may_merge_after = action.ways > 1 || is_young ? 2 * action.size / action.ways : 0,
            .turnover = action.ways > 1 ? 0 : kUnborn});
     }
@@ -238,55 +239,55 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
                           proposal.receivers[i].gained.access / action.access});
     }
   }
-  for (const uint32_t list : change.dropped) swap_erase(notes, list);
-
-  apply(change, std::move(notes), bequests);
+  apply(change, born, bequests);
   return change.from.size();
 }
 
-void Scheduler::apply(const Reshape& change, std::vector<Note> notes,
+void Scheduler::apply(const Reshape& change, std::span<const Note> born,
                       std::span<const History::Bequest> bequests) {
-  notes_.clear();  // They would be wrong after a failure.
+  std::vector<Note> notes = std::exchange(notes_, {});  // They would be wrong after a failure.
+  const size_t first_new = core_.ivf.nlist;
+  std::vector<ListId> ids;
   {
     const ExclusiveLock alone(lock_);
-    const absl::Cleanup catch_up = [this] { engine_.prepare(); };
-    engine_.reshape(change);
-    history_.follow(notes.size(), bequests, change.dropped);
+    const absl::Cleanup catch_up = [this] { core_.prepare(); };
+    ids = writing::reshape(core_, change);
+    history_.follow(ids, first_new, bequests);
   }
-  // A new list's first filling is no change. What it wins or loses later is, so refinement spreads
-  // as k-means does, and ends as that does.
-  for (size_t list = 0; list < notes.size(); ++list) {
-    if (notes[list].turnover == kUnborn)
-      notes[list].turnover = engine_.store().shapes().turnover(list);
+  notes.resize(core_.storage.ids.limit());
+  for (size_t i = 0; i < born.size(); ++i) {
+    const ListId id = ids[first_new + i];
+    notes[id] = born[i];
+    // A new list's first filling is no change. What it wins or loses later is, so refinement
+    // spreads as k-means does, and ends as that does.
+    if (born[i].turnover == kUnborn)
+      notes[id].turnover = core_.storage.store().shapes().turnover(core_.storage.ids.number(id));
   }
   notes_ = std::move(notes);
 }
 
 void Scheduler::make_room(size_t n, const float* x) {
   if (state.options.policy != MaintenancePolicy::cost_model || !state.options.on_writes) return;
-  const std::vector<float> seeds = seed_centres(engine_.store(), n, x);
+  const std::vector<float> seeds = seed_centres(core_.storage.store(), n, x);
   if (seeds.empty()) return;
-  const Reshape change = reassign(engine_, {}, seeds);
-  std::vector<Note> notes = notes_;
-  notes.resize(engine_.store().centroids().size());
-  notes.resize(notes.size() + change.parents.size(),
-               {.may_merge_after = 2 * n / change.parents.size()});
-  apply(change, std::move(notes), {});
+  const Reshape change = reassign(core_, {}, seeds);
+  const size_t count = change.parents.size();
+  apply(change, std::vector<Note>(count, {.may_merge_after = 2 * n / count}), {});
 }
 
 size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report) {
-  const ListStore& store = engine_.store();
+  const ListStore& store = core_.storage.store();
   has_work_ = false;
   if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
-  if (notes_.size() != store.centroids().size()) notes_.assign(store.centroids().size(), {});
+  notes_.resize(store.ids().limit());
   // Until then it is unknown how many lists a query reads, and all would look too small.
-  if (!engine_.steering().calibrated()) calibrate();
+  if (!core_.recall.model().calibrated()) calibrate();
   const LatencyTable latency = current_latency();
   const Snapshot seen = recent_queries();
-  Situation now{engine_,
+  Situation now{core_,
                 state.options,
                 latency,
-                Replay(seen.sample, engine_.steering().caps.geometry(), latency),
+                Replay(seen.sample, core_.recall.model().caps.geometry(), latency),
                 access_shares(seen),
                 state.options.alpha.value_or(std::clamp(state.alpha, kLeastAlpha, kMostAlpha)),
                 state.usual_size,
@@ -300,7 +301,7 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   size_t work = 0;
   for (const Proposal& proposal : proposals)
     work += kPerAction + (proposal.action.committed ? proposal.action.size : 0);
-  settle_conflicts(proposals, notes_.size());
+  settle_conflicts(proposals, now.access.size());
   if (effort != Effort::dry_run) {
     state.usual_size = now.usual_size;
     note_results(now, proposals);

@@ -6,22 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "faiss_ext/io/saved_state.h"
 #include "faiss_ext/runtime/lock.h"
 #include "maintenance/history.h"
 #include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
-
-/// What the scheduler saves with the index.
-struct SchedulerState {
-  MaintenanceOptions options;
-  std::optional<LatencyTable> profiled;
-  std::string hardware;  ///< that it was profiled on
-  size_t profiled_size = 0;
-  double alpha = 0.75;        ///< until splits have measured it
-  double alpha_readers = 50;  ///< the weight of that
-  double usual_size = 0;
-};
 
 enum class Effort : uint8_t {
   quick,  ///< a write is waiting
@@ -32,8 +22,8 @@ enum class Effort : uint8_t {
 /// The caller must be the index's only writer. Searches may go on.
 class Scheduler {
  public:
-  Scheduler(Engine& engine, RwLock& lock, History& history)
-      : engine_(engine), lock_(lock), history_(history) {}
+  Scheduler(Core& core, RwLock& lock, History& history)
+      : core_(core), lock_(lock), history_(history) {}
 
   SchedulerState state;
 
@@ -70,22 +60,23 @@ class Scheduler {
     size_t tried_turnover = 0;
   };
 
+  Note& note(size_t list) { return notes_[core_.storage.ids.id(list)]; }
   LatencyTable current_latency();
   Snapshot recent_queries();
   std::vector<double> access_shares(const Snapshot& seen) const;
-  bool propose(const Situation& now, size_t list, Proposal& out) const;
+  bool propose(const Situation& now, size_t list, Proposal& out);
   std::vector<Proposal> choose(const Situation& now, size_t budget);
   void note_results(const Situation& now, std::span<const Proposal> proposals);
   size_t commit(const Situation& now, std::span<const Proposal> proposals);
 
-  void apply(const Reshape& change, std::vector<Note> notes,
+  void apply(const Reshape& change, std::span<const Note> born,
              std::span<const History::Bequest> bequests);
 
-  Engine& engine_;
+  Core& core_;
   RwLock& lock_;
   History& history_;
-  std::vector<Note> notes_;
-  Snapshot rehearsed_;  // searches of stored vectors, which stand in for missing queries
+  std::vector<Note> notes_;  // by list id
+  Snapshot rehearsed_;       // searches of stored vectors, which stand in for missing queries
   size_t rehearsed_lists_ = 0;
   size_t rehearsed_size_ = 0;
   bool has_work_ = false;

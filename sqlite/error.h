@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "faiss_ext/format_text.h"  // header only, so that of ours only the C library is linked
+#include "api/text.h"
 
 namespace faiss_aps::sqlite {
 

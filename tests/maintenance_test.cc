@@ -257,7 +257,7 @@ TEST(Maintenance, AProfileIsMadeSavedAndUsable) {
   const IndexPtr index = build(mixture(20'000), "Maintain,IVF8,APS");
   maintain(index.get());
   const LatencyTable table = maintained(index).latency_table().value_or(LatencyTable());
-  EXPECT_NO_THROW(maintenance::check_options({.latency = table}));
+  EXPECT_NO_THROW(check_options({.latency = table}));
   EXPECT_EQ(maintained(loaded(saved(*index))).latency_table().value_or(LatencyTable()).per_list,
             table.per_list);
   EXPECT_THAT(
@@ -285,7 +285,7 @@ TEST(Maintenance, ListsThatASplitLeavesAloneKeepTheirSketches) {
   const Vectors clump = Mixture(32).draw(3000, 2, 0, 1);
   index->add(clump.n(), clump[0]);
   ASSERT_GT(maintain(index.get()).splits, 0);
-  const ListStore& store = adaptive(index).engine().store();
+  const ListStore& store = adaptive(index).core().storage.store();
   for (size_t list = 0; list < store.centroids().size(); ++list)
     ASSERT_TRUE(store.is_current(store.open(list))) << list;
 }

@@ -13,10 +13,9 @@
 #include <optional>
 #include <string_view>
 
+#include "api/support.h"
 #include "api/upgrade.h"
 #include "faiss_aps/faiss_aps.h"
-#include "faiss_ext/envelope.h"
-#include "faiss_ext/validation.h"
 
 namespace faiss_aps::preload {
 namespace {

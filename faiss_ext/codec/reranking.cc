@@ -64,9 +64,8 @@ class RerankingReader final : public ListReader {
 
 }  // namespace
 
-std::unique_ptr<ListReader> make_reranking_reader(const ListStore& store,
-                                                  const Originals& originals) {
-  return std::make_unique<RerankingReader>(store, originals);
+std::unique_ptr<ListReader> make_reranking_reader(const ListStore& store) {
+  return std::make_unique<RerankingReader>(store, *store.originals());
 }
 
 }  // namespace faiss_aps

@@ -10,7 +10,6 @@ namespace faiss_aps {
 
 /// A reader whose estimates are the codes' keys, and whose keys are the originals'. Its standard
 /// errors are right only in proportion: calibration finds their scale.
-std::unique_ptr<ListReader> make_reranking_reader(const ListStore& store,
-                                                  const Originals& originals);
+std::unique_ptr<ListReader> make_reranking_reader(const ListStore& store);
 
 }  // namespace faiss_aps

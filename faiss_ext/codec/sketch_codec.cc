@@ -63,8 +63,13 @@ class SketchCodec final : public Codec {
   }
 
   void appended(const ListView& view, size_t first) override {
+    if (view.size == 0) {  // It may be dropped next, so its memory goes too.
+      sketches_[view.id] = scan::Sketch(rotation_->width());
+      details_[view.id] =
+          scan::Details(rotation_->width(), first_detailed(ivf(), rotation_->width()));
+      return;
+    }
     resize(view.id, view.size);
-    if (view.size == 0) return;
     const float* centroid = (*centroids_)[view.list];
     const size_t d = centroids_->d();
     const bool by_direction = centroids_->by_direction();

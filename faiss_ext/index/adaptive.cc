@@ -7,7 +7,9 @@
 #include "faiss_ext/codec/pq_codec.h"
 #include "faiss_ext/codec/sketch_codec.h"
 #include "faiss_ext/error.h"
-#include "faiss_ext/index/core.h"
+#include "faiss_ext/index/searching.h"
+#include "faiss_ext/index/writing.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
@@ -54,8 +56,26 @@ bool is_opaque(const Adaptive& index) {
   const faiss::IndexIVF& ivf = index.ivf();
   if (ivf.invlists == nullptr || ivf.quantizer == nullptr) return false;
   return ivf.invlists->use_iterator ||
-         (!index.adaptive && index.engine().originals() == nullptr && ivf.is_trained &&
+         (!index.adaptive && index.core().storage.originals == nullptr && ivf.is_trained &&
           static_cast<size_t>(ivf.quantizer->ntotal) != ivf.nlist);
+}
+
+void set_originals(Core& core, std::unique_ptr<Originals> originals) {
+  if (!core.storage.codec->lossy())
+    fail("this index stores the original vectors already, so it has nothing to re-rank");
+  if (!originals->from_host() && core.ivf.ntotal > 0) {
+    fail(
+        "cannot start to keep originals: the index already holds %d vectors. Reset it and add them "
+        "again, or let the host supply them with supply_originals()",
+        core.ivf.ntotal);
+  }
+  // A calibration with the host's vectors holds for any callback that gives the same ones.
+  const Originals* before = core.storage.originals.get();
+  if (before == nullptr || !before->from_host() || !originals->from_host())
+    core.recall.restore(std::make_shared<RecallModel>(core.recall.model().caps));
+  core.storage.set_originals(std::move(originals));
+  core.fidelity->review();
+  core.prepare();
 }
 
 void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
@@ -67,23 +87,59 @@ void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
 
 Adaptive::Adaptive() = default;
 Adaptive::~Adaptive() = default;
-void Adaptive::calibrate(idx_t n, const float* queries) { engine_->calibrate(n, queries); }
-void Adaptive::set_nprobe(size_t nprobe) { engine_->set_nprobe(nprobe); }
-void Adaptive::resync() { engine_->resync(); }
-ProbeOptions Adaptive::probe_options() const { return engine_->options(); }
-void Adaptive::set_probe_options(const ProbeOptions& options) { engine_->set_options(options); }
-faiss::IndexIVF& Adaptive::ivf() const { return engine_->ivf(); }
-Statistics Adaptive::statistics() const { return engine_->statistics(); }
+faiss::IndexIVF& Adaptive::ivf() const { return core_->ivf; }
+Statistics Adaptive::statistics() const { return searching::statistics(*core_); }
+void Adaptive::set_nprobe(size_t nprobe) { core_->nprobe.set(nprobe); }
 
-void Adaptive::keep_originals(Precision precision) {
-  engine_->set_originals(std::make_unique<Originals>(ivf().d, precision));
+void Adaptive::calibrate(idx_t n, const float* queries) {
+  constexpr idx_t kLeastQueries = 50;
+  check_vectors(n, queries, ivf().d, "calibrate on");
+  if (n < kLeastQueries)
+    fail("calibrating needs at least %d queries, and got %d; 1000 are better", kLeastQueries, n);
+  const ThreadLimit limit(max_threads);
+  core_->refresh();
+  ModelPtr model = core_->calibrate({queries, static_cast<size_t>(n * ivf().d)});
+  core_->recall.staleness.epoch = 0;
+  core_->install(std::move(model));
 }
 
-void Adaptive::map_originals(const std::string& folder) { engine_->map_originals(folder); }
+void Adaptive::resync() {
+  core_->storage.close();
+  core_->recall.staleness.changes += core_->recall.staleness.calibrated_size;
+  core_->refresh();
+}
+
+ProbeOptions Adaptive::probe_options() const {
+  core_->refresh();
+  return core_->recall.model().caps.options();
+}
+
+void Adaptive::set_probe_options(const ProbeOptions& options) {
+  check_options(options);
+  const ThreadLimit limit(max_threads);
+  core_->refresh();
+  const probe::Caps caps(options, ivf().d);
+  if (core_->storage.is_open()) {
+    core_->install(core_->recall.calibrate(caps, {}, core_->fidelity->standing()));
+  } else {
+    core_->recall.restore(std::make_shared<RecallModel>(caps));
+  }
+}
+
+void Adaptive::keep_originals(Precision precision) {
+  set_originals(*core_, std::make_unique<Originals>(ivf().d, precision));
+}
 
 void Adaptive::supply_originals(OriginalsCallback callback) {
   if (!callback) fail("the callback for originals is empty");
-  engine_->set_originals(std::make_unique<Originals>(ivf().d, std::move(callback)));
+  set_originals(*core_, std::make_unique<Originals>(ivf().d, std::move(callback)));
+}
+
+void Adaptive::map_originals(const std::string& folder) {
+  Originals* originals = core_->storage.originals.get();
+  if (originals == nullptr || originals->from_host())
+    fail("the index keeps no originals to map: build it with \"Rerank\"");
+  originals->move_to_folder(folder);
 }
 
 template <class Stock>
@@ -91,70 +147,71 @@ IndexIVFAdaptive<Stock>::IndexIVFAdaptive(Stock& stock) : Stock(Loan(stock).inde
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::train(idx_t n, const float* x) {
-  engine_->train(n, x);
+  writing::train(*core_, n, x);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_with_ids(idx_t n, const float* x, const idx_t* xids) {
-  is_opaque(*this) ? Stock::add_with_ids(n, x, xids) : engine_->add(n, x, xids, nullptr);
+  is_opaque(*this) ? Stock::add_with_ids(n, x, xids) : writing::add(*core_, n, x, xids, nullptr);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_core(idx_t n, const float* x, const idx_t* xids,
                                        const idx_t* precomputed_idx, void* inverted_list_context) {
   is_opaque(*this) ? Stock::add_core(n, x, xids, precomputed_idx, inverted_list_context)
-                   : engine_->add(n, x, xids, precomputed_idx);
+                   : writing::add(*core_, n, x, xids, precomputed_idx);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::add_sa_codes(idx_t n, const uint8_t* codes, const idx_t* xids) {
-  is_opaque(*this) ? Stock::add_sa_codes(n, codes, xids) : engine_->add_codes(n, codes, xids);
+  is_opaque(*this) ? Stock::add_sa_codes(n, codes, xids)
+                   : writing::add_codes(*core_, n, codes, xids);
 }
 
 template <class Stock>
 size_t IndexIVFAdaptive<Stock>::remove_ids(const faiss::IDSelector& sel) {
-  return is_opaque(*this) ? Stock::remove_ids(sel) : engine_->remove(sel);
+  return is_opaque(*this) ? Stock::remove_ids(sel) : writing::remove(*core_, sel);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::update_vectors(int n, const idx_t* ids, const float* x) {
-  is_opaque(*this) ? Stock::update_vectors(n, ids, x) : engine_->update(n, ids, x, true);
+  is_opaque(*this) ? Stock::update_vectors(n, ids, x) : writing::update(*core_, n, ids, x, true);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::reset() {
-  is_opaque(*this) ? Stock::reset() : engine_->reset();
+  is_opaque(*this) ? Stock::reset() : writing::reset(*core_);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::check_compatible_for_merge(const faiss::Index& other) const {
-  engine_->check_merge(other, typeid(Stock));
+  writing::check_merge(*core_, other, typeid(Stock));
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::merge_from(faiss::Index& other, idx_t add_id) {
   check_compatible_for_merge(other);
-  engine_->merge(dynamic_cast<Stock&>(other), add_id);
+  writing::merge(*core_, dynamic_cast<Stock&>(other), add_id);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::search(idx_t n, const float* x, idx_t k, float* distances,
                                      idx_t* labels, const faiss::SearchParameters* params) const {
-  engine_->search(n, x, k, distances, labels, nullptr, params);
+  searching::search(*core_, n, x, k, distances, labels, nullptr, params);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::search_and_reconstruct(idx_t n, const float* x, idx_t k,
                                                      float* distances, idx_t* labels, float* recons,
                                                      const faiss::SearchParameters* params) const {
-  engine_->search(n, x, k, distances, labels, recons, params);
+  searching::search(*core_, n, x, k, distances, labels, recons, params);
 }
 
 template <class Stock>
 void IndexIVFAdaptive<Stock>::range_search(idx_t n, const float* x, float radius,
                                            faiss::RangeSearchResult* result,
                                            const faiss::SearchParameters* params) const {
-  engine_->range_search(n, x, radius, *result, params);
+  searching::range_search(*core_, n, x, radius, *result, params);
 }
 
 template struct IndexIVFAdaptive<faiss::IndexIVFFlat>;
@@ -162,15 +219,15 @@ template struct IndexIVFAdaptive<faiss::IndexIVFFlat>;
 IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::Index* quantizer, size_t d, size_t nlist,
                                  faiss::MetricType metric)
     : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), metric) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+  core_ = std::make_unique<Core>(*this, *this, make_sketch_codec(*this));
 }
 
 IndexIVFFlatAPS::IndexIVFFlatAPS() {
-  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+  core_ = std::make_unique<Core>(*this, *this, make_sketch_codec(*this));
 }
 
 IndexIVFFlatAPS::IndexIVFFlatAPS(faiss::IndexIVFFlat&& stock) : IndexIVFAdaptive(stock) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_sketch_codec(*this));
+  core_ = std::make_unique<Core>(*this, *this, make_sketch_codec(*this));
   take_ownership(stock, *this);
 }
 
@@ -180,20 +237,20 @@ IndexIVFPQAPS::IndexIVFPQAPS(faiss::Index* quantizer, size_t d, size_t nlist, si
                              size_t nbits_per_idx, faiss::MetricType metric)
     : IndexIVFAdaptive(quantizer, d, checked_nlist(d, nlist, metric), M,
                        checked_bits(nbits_per_idx), metric) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+  core_ = std::make_unique<Core>(*this, *this, make_pq_codec(*this, pq));
 }
 
 IndexIVFPQAPS::IndexIVFPQAPS() {
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+  core_ = std::make_unique<Core>(*this, *this, make_pq_codec(*this, pq));
 }
 
 IndexIVFPQAPS::IndexIVFPQAPS(faiss::IndexIVFPQ&& stock) : IndexIVFAdaptive(stock) {
-  engine_ = std::make_unique<Engine>(*this, *this, make_pq_codec(*this, pq));
+  core_ = std::make_unique<Core>(*this, *this, make_pq_codec(*this, pq));
   take_ownership(stock, *this);
 }
 
 void IndexIVFPQAPS::reconstruct_from_offset(int64_t list_no, int64_t offset, float* recons) const {
-  const Originals* originals = engine_->originals();
+  const Originals* originals = core_->storage.originals.get();
   const float* x = originals != nullptr
                        ? originals->get(invlists->get_single_id(list_no, offset), recons)
                        : nullptr;

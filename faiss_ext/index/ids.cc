@@ -1,10 +1,13 @@
-#include "faiss_ext/index/id_map.h"
+#include "faiss_ext/index/ids.h"
 
 #include <faiss/IndexIDMap.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <numeric>
+
+#include "faiss_ext/error.h"
 
 namespace faiss_aps {
 namespace {
@@ -21,6 +24,16 @@ int peek(const void* start, const Object& model, Field& field) {
 }
 
 }  // namespace
+
+std::vector<faiss::idx_t> IdPolicy::automatic(const faiss::IndexIVF& ivf, size_t n) const {
+  const bool dense = are_positions || ivf.direct_map.type == faiss::DirectMap::Array;
+  const faiss::idx_t first = dense ? ivf.ntotal : next;
+  if (static_cast<size_t>(INT64_MAX - first) < n)
+    fail("there are no automatic ids left after %d: use add_with_ids", first);
+  std::vector<faiss::idx_t> ids(n);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
 
 // FAISS does not tell an index that it is wrapped. But a map's selector refers to the map's own
 // table, so before that table stand the map's count, and a pointer to an index with the same count.

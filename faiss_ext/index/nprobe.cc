@@ -40,6 +40,14 @@ void NprobePolicy::raise(size_t nprobe) {
     ivf_.nprobe = state.own = nprobe;
 }
 
+size_t NprobePolicy::for_file(float share, State& saved) const {
+  if (!settings_.adaptive || ivf_.nprobe != state.own) return ivf_.nprobe;
+  // Not all of them, which would mean an exact search once it is loaded.
+  const size_t audited =
+      std::min<size_t>(std::lround(share * static_cast<float>(ivf_.nlist)), ivf_.nlist - 1);
+  return saved.own = std::max(ivf_.nprobe, audited);
+}
+
 void NprobePolicy::begin_with(size_t nlist) {
   // Where none was asked for, an nprobe can only be meant as a number.
   if (nlist != ivf_.nlist || nlist == 1) state.asked_nlist = ivf_.nlist > 1 ? ivf_.nlist : SIZE_MAX;

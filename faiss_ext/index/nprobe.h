@@ -35,6 +35,9 @@ class NprobePolicy {
   /// Raises a value of ours.
   void raise(size_t nprobe);
 
+  /// The value to save, if audits ask for this share of the lists. Notes it in `saved`.
+  size_t for_file(float share, State& saved) const;
+
   /// Training is about to begin with this many lists.
   void begin_with(size_t nlist);
   /// Follows a change in the number of lists.

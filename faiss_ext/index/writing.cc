@@ -18,7 +18,10 @@ using faiss::DirectMap;
 class Write {
  public:
   Write(Core& core, const char* action)
-      : core_(core), ivf_(core.ivf), limit_(core.settings.max_threads), originals_(core.storage.originals.get()) {
+      : core_(core),
+        ivf_(core.ivf),
+        limit_(core.settings.max_threads),
+        originals_(core.storage.originals.get()) {
     Storage::check_writable(ivf_, action);
     if (originals_ != nullptr) originals_->prepare_write(action);
     core.catch_up();
@@ -116,6 +119,15 @@ class Write {
 Core* core_of(const faiss::IndexIVF& index) {
   const auto* ours = dynamic_cast<const Adaptive*>(&index);
   return ours != nullptr ? &ours->core() : nullptr;
+}
+
+void clear(Core& core) {
+  core.ivf.IndexIVF::reset();
+  core.ids.next = 0;
+  if (core.storage.originals) core.storage.originals->clear();
+  core.fidelity->cleared();
+  ListEditor(core.storage).release();
+  core.note_write(core.recall.staleness.calibrated_size);
 }
 
 bool keeps_originals(const Core& core) {
@@ -235,17 +247,14 @@ void update(Core& core, idx_t n, const idx_t* ids, const float* x, bool must_exi
 }
 
 void reset(Core& core) {
-  Storage::check_writable(core.ivf, "reset");
-  std::optional<Write> write;
-  Write::Leaving all;
-  if (core.ivf.is_trained) all = write.emplace(core, "reset").find(faiss::IDSelectorAll());
-  core.ivf.IndexIVF::reset();
-  core.ids.next = 0;
-  if (core.storage.originals) core.storage.originals->clear();
-  core.fidelity->cleared();
-  ListEditor(core.storage).release();
-  if (write) write->replace_centroids(all);
-  core.note_write(core.recall.staleness.calibrated_size);
+  if (!core.ivf.is_trained) {
+    clear(core);
+    return;
+  }
+  Write write(core, "reset");
+  const Write::Leaving all = write.find(faiss::IDSelectorAll());
+  clear(core);
+  write.replace_centroids(all);
 }
 
 void check_merge(const Core& core, const faiss::Index& other, const std::type_info& stock_type) {
@@ -263,11 +272,57 @@ void check_merge(const Core& core, const faiss::Index& other, const std::type_in
   core.storage.codec->check_same_codes(source);
   if (keeps_originals(core) && (core_of(source) == nullptr || !core_of(source)->storage.originals))
     fail("cannot merge: this index keeps originals, and the other has none");
-  if (core.storage.codec->lossy() && !have_same_centroids(ivf, source, true))
-    fail("cannot merge: the centroids differ. Add the other index's vectors instead");
+  // A removal can replace a few centroids, which matters only to codes that are measured from one.
+  std::vector<float> ours(ivf.d);
+  std::vector<float> theirs(ivf.d);
+  size_t differ = 0;
+  for (idx_t list = 0;
+       faiss::check_compatible_for_merge_expensive_check && list < ivf.quantizer->ntotal; ++list) {
+    ivf.quantizer->reconstruct(list, ours.data());
+    source.quantizer->reconstruct(list, theirs.data());
+    if (ours == theirs) continue;
+    if (2 * ++differ > ivf.nlist || (core.storage.codec->lossy() && source.get_list_size(list) > 0))
+      fail("cannot merge: centroid %d differs. Add the other index's vectors instead", list);
+  }
 }
 
 void merge(Core& core, faiss::IndexIVF& other, idx_t add_id) {
+  Write write(core, "merge");
+  Storage::check_writable(other, "merge");
+  if (core.ids.are_positions) add_id = core.ivf.ntotal;  // An id map appends the other's table.
+  std::vector<idx_t> lists;
+  std::vector<idx_t> ids;
+  std::vector<uint8_t> codes;
+  codes.reserve(other.ntotal * other.code_size);
+  for (size_t list = 0; list < other.nlist; ++list) {
+    const ListView view(*other.invlists, list);
+    lists.insert(lists.end(), view.size, static_cast<idx_t>(list));
+    for (size_t i = 0; i < view.size; ++i) ids.push_back(shifted_id(view.ids[i], add_id));
+    codes.insert(codes.end(), view.codes, view.code(view.size));
+  }
+  if (ids.empty()) return;
+
+  Core* const theirs = core_of(other);
+  std::vector<float> vectors;
+  if (keeps_originals(core)) {
+    core.storage.originals->check_new(ids);
+    std::vector<float> buffer(other.d);
+    for (const idx_t id : ids) {
+      const float* x = theirs->storage.originals->get(id - add_id, buffer.data());
+      if (x == nullptr)
+        fail("cannot merge: the other index has no original for id %d", id - add_id);
+      vectors.insert(vectors.end(), x, x + other.d);
+    }
+  }
+  const size_t known = vectors.size() / other.d;
+  if (theirs != nullptr) Write(*theirs, "merge");
+  if (theirs == nullptr || !core.fidelity->merging(*theirs->fidelity, add_id))
+    core.fidelity->adding(known, vectors.data(), ids.data());
+  write.insert(lists, ids.data(), vectors.empty() ? nullptr : vectors.data(), codes.data());
+  core.fidelity->added(known, vectors.data(), ids.data());
+  // Its vectors have only moved, so its centroids stay as they are, for the next merge.
+  theirs != nullptr ? clear(*theirs) : other.reset();
+  core.note_write(ids.size());
 }
 
 std::vector<ListId> reshape(Core& core, const Reshape& change) {

@@ -60,6 +60,54 @@ struct Serializer<std::vector<T>> {
   }
 };
 
+/// Pairs a struct's fields with their keys, for reading or for writing. A type is saved as a map
+/// if there is a `void keys(Record&, Type&)` in this namespace.
+class Record {
+ public:
+  Record(const Value* in, Value* out) : in_(in), out_(out) {}
+
+  template <class T>
+  Record& operator()(const char* key, T& field) {
+    if (is_read()) {
+      in_->at(key).get_to(field);
+    } else {
+      (*out_)[key] = field;
+    }
+    return *this;
+  }
+  /// For a key that older files lack.
+  template <class T>
+  Record& optional(const char* key, T& field) {
+    return lacks(key) ? *this : (*this)(key, field);
+  }
+  Record inner(const char* key) {
+    return is_read() ? Record(&in_->at(key), nullptr) : Record(nullptr, &(*out_)[key]);
+  }
+
+  bool is_read() const { return in_ != nullptr; }
+  bool lacks(const char* key) const { return is_read() && !in_->contains(key); }
+  void require(bool holds, std::string_view what) const {
+    cbor::require(holds || !is_read(), what);
+  }
+
+ private:
+  const Value* in_;
+  Value* out_;
+};
+
+template <class T>
+  requires requires(Record record, T fields) { keys(record, fields); }
+struct Serializer<T> {
+  static void to_json(Value& out, const T& fields) {
+    Record record(nullptr, &out);
+    keys(record, const_cast<T&>(fields));  // Writing changes nothing.
+  }
+  static void from_json(const Value& in, T& fields) {
+    Record record(&in, nullptr);
+    keys(record, fields);
+  }
+};
+
 std::vector<uint8_t> encode(Value value);
 
 /// Calls `take` with what the bytes hold. Throws if they are not CBOR, or `take` finds no field or

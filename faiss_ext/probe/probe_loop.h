@@ -56,7 +56,8 @@ struct Frontier {
   size_t vectors = 0;
   bool capped = false;  ///< whether Limits::vectors ended the search
 
-  bool has(size_t rank) const { return rank < stage_of.size() && stage_of[rank] != 0; }
+  uint32_t stage(size_t rank) const { return rank < stage_of.size() ? stage_of[rank] : 0; }
+  bool has(size_t rank) const { return stage(rank) != 0; }
 
   /// Each stage may make the work four times as much: 1, 3, 12, 48, ... lists. Choosing twice as
   /// often saves no lists.

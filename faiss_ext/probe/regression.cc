@@ -4,6 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+extern "C" void dposv_(const char* triangle, const int* n, const int* columns, double* a,
+                       const int* a_rows, double* b, const int* b_rows, int* failed,
+                       size_t letters);
+
 namespace faiss_aps::probe {
 namespace {
 
@@ -52,21 +56,13 @@ Objective evaluate(std::span<const Example> examples, const Vector& weights) {
   return sum;
 }
 
-// Solves a x = b by Cholesky's method.
+// Solves a x = b by Cholesky's method. To LAPACK, our lower triangle is the upper.
 Vector solve(Matrix a, Vector b) {
-  for (size_t i = 0; i < kFeatures; ++i) {
-    for (size_t j = 0; j <= i; ++j) {
-      for (size_t m = 0; m < j; ++m) a[i][j] -= a[i][m] * a[j][m];
-      a[i][j] = i == j ? std::sqrt(a[i][i]) : a[i][j] / a[j][j];
-    }
-    for (size_t m = 0; m < i; ++m) b[i] -= a[i][m] * b[m];
-    b[i] /= a[i][i];
-  }
-  for (size_t i = kFeatures; i-- > 0;) {
-    for (size_t m = i + 1; m < kFeatures; ++m) b[i] -= a[m][i] * b[m];
-    b[i] /= a[i][i];
-  }
-  return b;
+  const int n = kFeatures;
+  const int one = 1;
+  int failed = 0;
+  dposv_("U", &n, &one, a[0].data(), &n, b.data(), &n, &failed, 1);
+  return failed == 0 ? b : Vector{};
 }
 
 }  // namespace

@@ -10,17 +10,23 @@
 #include <tuple>
 #include <vector>
 
+#include "faiss_ext/position.h"
+
 namespace faiss_aps::probe {
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+/// The rank of a list that the query was not routed to.
+inline constexpr uint32_t kUnrouted = UINT32_MAX;
+
+/// A stored vector, as one query sees it.
 struct Neighbour {
-  float key;        ///< smaller is better
-  uint32_t rank;    ///< of its list, in routing order
-  uint32_t offset;  ///< in its list
+  float key;      ///< smaller is better
+  uint32_t rank;  ///< of its list, in routing order, or kUnrouted
+  Position position;
 
   friend bool operator<(const Neighbour& a, const Neighbour& b) {
-    return std::tie(a.key, a.rank, a.offset) < std::tie(b.key, b.rank, b.offset);
+    return std::tie(a.key, a.rank, a.position) < std::tie(b.key, b.rank, b.position);
   }
 };
 

@@ -115,7 +115,7 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
 
   float replaced = 0.5F;
   for (const Neighbour& held : results.held()) {
-    replaced += static_cast<float>(frontier.stage_of[held.rank] == frontier.stages);
+    replaced += static_cast<float>(frontier.stage(held.rank) == frontier.stages);
   }
   constexpr float kUsualDimension = 16;
   // In the order of SearchFeature.

@@ -4,10 +4,8 @@
 #include <mutex>
 #include <numeric>
 
-#include "faiss_aps/cancel.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/recall/ceiling.h"
-#include "faiss_ext/reranking.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/validation.h"
 
@@ -20,52 +18,50 @@ constexpr size_t kFixedQueries = 300;
 
 }  // namespace
 
-Calibrator::Calibrator(const ListStore& store, SearcherPool& searchers, const Originals* originals,
-                       const StandingQueries* standing)
+Calibrator::Calibrator(const ListStore& store, Prober& prober, const StandingQueries* standing)
     : store_(store),
-      searchers_(searchers),
-      originals_(originals),
+      prober_(prober),
       standing_(standing != nullptr && standing->speak_for(store.shapes().vectors()) ? standing
                                                                                      : nullptr),
       d_(store.centroids().d()) {}
 
-std::unique_ptr<Steering> Calibrator::run(const Steering& before, std::span<const float> queries,
-                                          bool light) const {
-  auto steering = std::make_unique<Steering>(before.caps);
+ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries,
+                         bool light) const {
+  auto model = std::make_shared<RecallModel>(caps);
   const size_t vectors = store_.shapes().vectors();
-  if (vectors < kLeastToCalibrate) return steering;
+  if (vectors < kLeastToCalibrate) return model;
   // Vectors decoded from lossy codes are not like queries, so they come last.
   Sample sample = given(queries);
   if (queries.empty())
-    sample = standing_ != nullptr && originals_ == nullptr ? standing(*steering) : stored();
-  if (sample.size() == 0) return steering;
+    sample = standing_ != nullptr && store_.originals() == nullptr ? standing() : stored();
+  if (sample.size() == 0) return model;
 
-  Gauges& gauges = steering->gauges;
-  gauges.longest = store_.shapes().longest();
-  if (originals_ != nullptr) fit_error_scale(*steering, sample);
+  Measurements& measured = model->measured;
+  measured.longest = store_.shapes().longest();
+  if (store_.originals() != nullptr) fit_error_scale(*model, sample);
   std::vector<std::vector<uint32_t>> answer_lists(
       std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
   probe::Calibration calibration =
-      probe::calibrate(vectors, sample.size(), light, sample.reach, steering->caps,
+      probe::calibrate(vectors, sample.size(), light, sample.reach, model->caps,
                        [&](size_t i, probe::Wanted depth, float reach) {
-                         probe::Survey surveyed = survey(*steering, sample, i, depth, reach);
+                         probe::Survey surveyed = survey(*model, sample, i, depth, reach);
                          if (i < answer_lists.size()) {
                            for (const auto& answer : surveyed.answers({kFixedK}))
-                             answer_lists[i].push_back(surveyed.cells[answer.rank].list);
+                             answer_lists[i].push_back(answer.position.list);
                          }
                          return surveyed;
                        });
   // Codes rank far worse than sketches do, so the last few answers hide behind very many
   // candidates.
   constexpr float kRerankShare = 0.45F;
-  if (originals_ != nullptr) calibration.estimate_share = kRerankShare;
-  steering->tuner.reset(std::move(calibration));
-  gauges.fixed_recall = measure_fixed_recall(sample, answer_lists);
+  if (store_.originals() != nullptr) calibration.estimate_share = kRerankShare;
+  model->calibration = std::move(calibration);
+  measured.fixed_recall = measure_fixed_recall(sample, answer_lists);
   if (standing_ != nullptr) {
-    gauges.code_loss =
-        measure_code_loss(*standing_, {store_, searchers_, originals_, *steering}, Aims::all);
+    probe::Tuner tuner(model);
+    measured.code_loss = measure_code_loss(*standing_, {store_, prober_, tuner}, Aims::all);
   }
-  return steering;
+  return model;
 }
 
 Calibrator::Sample Calibrator::given(std::span<const float> queries) const {
@@ -82,7 +78,7 @@ Calibrator::Sample Calibrator::stored() const {
   std::vector<float> buffer(d_);
   for (const Position position : store_.sample(probe::Calibration::kMostQueries)) {
     const ListView view = store_.open(position.list);
-    const float* x = best_vector(store_, originals_, view, position.offset, buffer.data());
+    const float* x = store_.vector(view, position.offset, buffer.data());
     if (!is_usable(x, d_)) continue;
     sample.queries.insert(sample.queries.end(), x, x + d_);
     sample.stored_at.emplace_back(position);
@@ -90,11 +86,11 @@ Calibrator::Sample Calibrator::stored() const {
   return sample;
 }
 
-Calibrator::Sample Calibrator::standing(Steering& steering) const {
+Calibrator::Sample Calibrator::standing() const {
   const std::vector<StandingQuery>& queries = standing_->state().queries;
   std::vector<faiss::idx_t> sources(queries.size());
   std::ranges::transform(queries, sources.begin(), &StandingQuery::source);
-  const auto places = CodedIndex{store_, searchers_, originals_, steering}.locate(sources);
+  const auto places = locate(store_, sources);
   Sample sample{std::vector<float>(queries.size() * d_)};
   // Shuffled, as some measures take only the first few.
   for (const size_t i : draw_distinct(queries.size(), queries.size())) {
@@ -106,19 +102,13 @@ Calibrator::Sample Calibrator::standing(Steering& steering) const {
   return sample;
 }
 
-probe::Survey Calibrator::survey(Steering& steering, const Sample& sample, size_t i,
+probe::Survey Calibrator::survey(const RecallModel& model, const Sample& sample, size_t i,
                                  probe::Wanted depth, float reach) const {
-  CancelScope::check();
-  probe::Survey surveyed;
-  searchers_.lend([&](Searcher& searcher) {
-    surveyed = searcher.survey(steering, &sample.queries[i * d_], depth, reach,
-                               {.left_out = sample.stored_at[i]});
-  });
-  return surveyed;
+  return prober_.survey(model, &sample.queries[i * d_], depth, reach, sample.stored_at[i]);
 }
 
 // Scales the errors so that nearly every true neighbour is inside what a survey confirms.
-void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const {
+void Calibrator::fit_error_scale(RecallModel& model, const Sample& sample) const {
   constexpr size_t kPilots = 100;
   constexpr size_t kPilotK = 32;
   constexpr double kNearlyAll = 0.999;
@@ -129,7 +119,7 @@ void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const
     std::mutex mutex;
     parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
       const probe::Survey pilot =
-          survey(steering, sample, i, probe::survey_depth({kPilotK}), sample.reach);
+          survey(model, sample, i, probe::survey_depth({kPilotK}), sample.reach);
       const float edge = pilot.truth.back().key;
       const std::scoped_lock lock(mutex);
       for (const probe::Sighting& seen : pilot.sightings) {
@@ -142,7 +132,7 @@ void Calibrator::fit_error_scale(Steering& steering, const Sample& sample) const
     std::ranges::nth_element(needs, at);
     // Beyond that, the pilots may have missed the neighbours that need the most.
     const bool saw_all = *at <= kWanted;
-    steering.gauges.error_scale *= saw_all ? std::max(*at / kWanted, 0.1F) : 1.5F;
+    model.measured.error_scale *= saw_all ? std::max(*at / kWanted, 0.1F) : 1.5F;
     if (saw_all) return;
   }
 }

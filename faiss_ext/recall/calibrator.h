@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "faiss_ext/recall/standing_queries.h"
-#include "faiss_ext/search/searcher.h"
 
 namespace faiss_aps {
 
@@ -19,14 +18,12 @@ inline constexpr size_t kLeastToCalibrate = 512;
 
 class Calibrator {
  public:
-  /// `originals` and `standing` may be null.
-  Calibrator(const ListStore& store, SearcherPool& searchers, const Originals* originals,
-             const StandingQueries* standing);
+  /// `standing` may be null.
+  Calibrator(const ListStore& store, Prober& prober, const StandingQueries* standing);
 
-  /// Calibrates on `queries` or, if there are none, on the index's own vectors. `before` gives the
-  /// options. For `light`, see probe::calibrate.
-  std::unique_ptr<Steering> run(const Steering& before, std::span<const float> queries,
-                                bool light) const;
+  /// Calibrates on `queries` or, if there are none, on the index's own vectors. For `light`, see
+  /// probe::calibrate.
+  ModelPtr run(const probe::Caps& caps, std::span<const float> queries, bool light) const;
 
  private:
   struct Sample {
@@ -39,16 +36,15 @@ class Calibrator {
 
   Sample given(std::span<const float> queries) const;
   Sample stored() const;
-  Sample standing(Steering& steering) const;
-  probe::Survey survey(Steering& steering, const Sample& sample, size_t i, probe::Wanted depth,
-                       float reach) const;
-  void fit_error_scale(Steering& steering, const Sample& sample) const;
+  Sample standing() const;
+  probe::Survey survey(const RecallModel& model, const Sample& sample, size_t i,
+                       probe::Wanted depth, float reach) const;
+  void fit_error_scale(RecallModel& model, const Sample& sample) const;
   std::vector<float> measure_fixed_recall(const Sample& sample,
                                           std::span<const std::vector<uint32_t>> answers) const;
 
   const ListStore& store_;
-  SearcherPool& searchers_;
-  const Originals* originals_;
+  Prober& prober_;
   const StandingQueries* standing_;
   size_t d_;
 };

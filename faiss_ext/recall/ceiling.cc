@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "faiss_aps/cancel.h"
-#include "faiss_ext/probe/parallel.h"
 #include "faiss_ext/recall/imputation.h"
+#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps {
 namespace {
@@ -47,13 +47,7 @@ Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
     for (const auto& [key, position] : best) found.push_back(index.store.id_at(position));
     scored.hits.emplace_back().fill(truth.hits(k, found));
     for (size_t aim = 0; aims == Aims::all && CodeLoss::kAims[aim] < 1; ++aim) {
-      const Request request{
-          .wanted = {k}, .goal = {CodeLoss::kAims[aim]}, .scan = {.left_out = source}};
-      found.clear();
-      index.searchers.lend([&](Searcher& searcher) {
-        for (const Hit& hit : searcher.search(index.steering, x.data(), request, false))
-          found.push_back(index.store.id_at(hit.position));
-      });
+      found = index.prober.search(index.tuner, x.data(), k, CodeLoss::kAims[aim], source);
       scored.hits.back()[aim] = truth.hits(k, found);
     }
   }
@@ -79,7 +73,7 @@ CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& in
   const std::vector<StandingQuery>& queries = standing.state().queries;
   const Imputer imputer(standing, index);
   std::vector<Score> scores(queries.size());
-  probe::parallel_for(queries.size(), [&](size_t i) {
+  parallel_for(queries.size(), [&](size_t i) {
     CancelScope::check();
     scores[i] = score(standing, i, imputer, index, aims);
   });

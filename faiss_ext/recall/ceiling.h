@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "faiss_ext/probe/code_loss.h"
-#include "faiss_ext/standing_queries.h"
+#include "faiss_ext/recall/code_loss.h"
+#include "faiss_ext/recall/standing_queries.h"
 
 namespace faiss_aps {
 
@@ -13,8 +13,8 @@ enum class Aims : uint8_t {
   ceiling,  ///< only a scan of all lists, which is quicker
 };
 
-/// `standing` must be caught up. The ladder is empty if they cannot speak for the index. Safe during
-/// searches.
+/// `standing` must be caught up. The ladder is empty if they cannot speak for the index. Safe
+/// during searches.
 probe::CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& index,
                                   Aims aims);
 

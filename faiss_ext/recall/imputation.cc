@@ -4,8 +4,6 @@
 #include <cmath>
 #include <functional>
 
-#include "faiss_ext/reranking.h"
-
 namespace faiss_aps {
 
 using faiss::idx_t;
@@ -21,7 +19,7 @@ Imputer::Imputer(const StandingQueries& standing, const CodedIndex& index)
     ids.push_back(query.source);
     ids.insert(ids.end(), query.unmet.ids.begin(), query.unmet.ids.end());
   }
-  places_ = index.locate(ids);
+  places_ = faiss_aps::locate(index.store, ids);
   for (size_t i = 0; i < queries_.size(); ++i) {
     standing.get(queries_[i], &errors_[i * d_]);
     standing.get(queries_[i], &decoded_[i * d_]);
@@ -36,8 +34,7 @@ std::optional<Position> Imputer::locate(idx_t id) const {
 }
 
 void Imputer::decode(Position position, float* out) const {
-  copy_best_vector(index_.store, index_.originals, index_.store.open(position.list),
-                   position.offset, out);
+  index_.store.copy_vector(position, out);
 }
 
 float Imputer::key(const float* query, const float* x) const {
@@ -60,8 +57,8 @@ std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) 
 }
 
 // An error depends on where the code lies, and on how good it makes the vector look: the best
-// codes are partly the luckiest. So of the few nearest donors it takes the one with the closest key.
-// Where codes are equal, each `turn` takes other donors.
+// codes are partly the luckiest. So of the few nearest donors it takes the one with the closest
+// key. Where codes are equal, each `turn` takes other donors.
 float Imputer::impute(const float* query, const float* decoded, std::span<const Donor> donors,
                       size_t turn) const {
   constexpr size_t kFew = 6;

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "faiss_ext/standing_queries.h"
+#include "faiss_ext/recall/standing_queries.h"
 
 namespace faiss_aps {
 

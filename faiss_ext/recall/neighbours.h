@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "faiss_ext/filter.h"
 #include "faiss_ext/probe/results.h"
+#include "faiss_ext/store/filter.h"
 
 namespace faiss_aps {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/probe/parallel.h"
+#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/narrow_floats.h"
 #include "faiss_ext/store/codec.h"
 #include "faiss_ext/store/filter.h"
@@ -104,7 +104,7 @@ void StandingQueries::build_router() {
 void StandingQueries::look_back(std::span<StandingQuery> queries, const CodedIndex& index,
                                 idx_t add_id) const {
   if (queries.empty() || index.store.shapes().vectors() == 0) return;
-  probe::parallel_for(queries.size(), [&](size_t i) {
+  parallel_for(queries.size(), [&](size_t i) {
     std::vector<float> query(d_);
     get(queries[i], query.data());
     for (const auto& [key, position] : index.nearest(query.data(), queries[i].unmet.depth))
@@ -277,8 +277,9 @@ void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
 size_t StandingQueries::bytes() const {
   size_t sum = router_ ? router_->bytes() : 0;
   for (const StandingQuery& query : state_.queries) {
-    sum += sizeof(query) + query.vector.size() +
-           (sizeof(float) + sizeof(idx_t)) * (query.met.ids.capacity() + query.unmet.ids.capacity());
+    sum +=
+        sizeof(query) + query.vector.size() +
+        (sizeof(float) + sizeof(idx_t)) * (query.met.ids.capacity() + query.unmet.ids.capacity());
   }
   return sum + sizeof(float) * waiting_.capacity() +
          sizeof(idx_t) * (waiting_ids_.capacity() + gone_.capacity());

@@ -1,4 +1,4 @@
-#include "faiss_ext/probe/stop_rules.h"
+#include "faiss_ext/recall/stop_rules.h"
 
 #include <algorithm>
 #include <cmath>

@@ -99,12 +99,9 @@ Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
   return kind;
 }
 
-void Tuner::reset(Calibration calibration, const State& state) {
-  std::map<StreamKey, Stream> streams;
-  for (const auto& [key, learned] : state) static_cast<Learned&>(streams[key]) = learned;
-  calibration_ = std::move(calibration);
-  streams_ = std::move(streams);
-  allowance_ = kMostAllowance;
+Tuner::Tuner(ModelPtr model, const State& state)
+    : model_(std::move(model)), calibration_(model_->calibration), allowance_(kMostAllowance) {
+  for (const auto& [key, learned] : state) static_cast<Learned&>(streams_[key]) = learned;
 }
 
 Tuner::State Tuner::state() const {

@@ -12,8 +12,8 @@
 #include <map>
 #include <tuple>
 
-#include "faiss_ext/probe/calibration.h"
 #include "faiss_ext/recall/drift.h"
+#include "faiss_ext/recall/model.h"
 #include "faiss_ext/runtime/lock.h"
 
 namespace faiss_aps::probe {
@@ -79,15 +79,15 @@ struct Learned {
   size_t far_audits = 0;   ///< made at the farthest reach, since it began again
 };
 
-/// All calls but reset() may run concurrently.
+/// All calls but set_epoch() may run concurrently.
 class Tuner {
  public:
   /// (filter's name, filter, is range, size class of k)
   using StreamKey = std::tuple<uint32_t, int, bool, int>;
   using State = std::map<StreamKey, Learned>;
 
-  void reset(Calibration calibration, const State& state = {});
-  const Calibration& calibration() const { return calibration_; }
+  explicit Tuner(ModelPtr model, const State& state = {});
+  const RecallModel& model() const { return *model_; }
   State state() const;
   size_t bytes() const;
   bool has_seen_queries() const;
@@ -133,7 +133,8 @@ class Tuner {
   void digest(Stream& stream, Kind kind, Goal goal);
 
   mutable Mutex mutex_;
-  Calibration calibration_;
+  ModelPtr model_;
+  const Calibration& calibration_;
   std::map<StreamKey, Stream> streams_;
   size_t epoch_ = 0;
   double allowance_ = 0;  // of audits for streams that are learning

@@ -16,7 +16,6 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   options_ = options;
   error_scale_ = error_scale;
   reader_->set_query(query);
-  crew_.begin(query);
   matches_.begin(options.filter, options.filter_name, options.batch);
   vectors_read_ = confirmed_ = 0;
   was_cut_ = false;
@@ -39,7 +38,6 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   stage_settled_ = false;
   candidates_.begin_stage(epsilon);
   scattered_.clear();
-  if (options_.parallel && read_together(first, results)) return;
 
   for (uint32_t slot = first; slot < open_.size(); ++slot) {
     if (slot + 1 < open_.size()) {
@@ -65,48 +63,6 @@ void ListScanner::confirm_rest(probe::Results& results) {
   if (!stage_settled_ && !results.wanted().is_range()) confirm_likely(0, results);
   settle(Candidates::Scope::all, epsilon_, results);
   open_.clear();
-}
-
-// What read() does for each list from `first` on, if they are worth the threads. Returns whether
-// so.
-bool ListScanner::read_together(uint32_t first, probe::Results& results) {
-  constexpr size_t kWorthThreads = size_t{1} << 20;  // coordinates
-  const std::span stage = std::span(open_).subspan(first);
-  size_t vectors = 0;
-  for (const OpenList& open : stage) vectors += open.view.size;
-  if (vectors * store_.ivf().d < kWorthThreads || vectors > options_.most_vectors - vectors_read_ ||
-      !results.full() || (matches_.filtered() && matches_.is_sparse()))
-    return false;
-
-  crew_.draft(stage.size(),
-              [&, bound = results.bound()](ListReader& reader, size_t i, scan::Shortlist& out) {
-                const ListView& view = stage[i].view;
-                if (can_estimate(store_, view, epsilon_)) {
-                  if (i + 1 < stage.size()) reader.prefetch_list(stage[i + 1].view);
-                  reader.shortlist(view, epsilon_ * error_scale_, bound, out);
-                  return;
-                }
-                out.reserve(view.size);
-                for (uint32_t offset = 0; offset < view.size; ++offset) {
-                  if (const float key = reader.key(view, offset); key <= bound)
-                    out.push(key, 0, offset);
-                }
-              });
-  vectors_read_ += vectors;
-  scan::Shortlist& shortlist = candidates_.shortlist();
-  for (size_t i = 0; i < stage.size(); ++i) {
-    const size_t before = shortlist.size;
-    crew_.take(i, shortlist);
-    if (matches_.filtered()) matches_.sift(stage[i].view, before, shortlist);
-    if (can_estimate(store_, stage[i].view, epsilon_)) {
-      candidates_.end_list(first + i);
-      continue;
-    }
-    for (size_t at = before; at < shortlist.size; ++at)
-      offer(stage[i], {{shortlist.lower[at], stage[i].rank, shortlist.offset[at]}}, results);
-    shortlist.size = before;
-  }
-  return true;
 }
 
 // Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
@@ -165,46 +121,27 @@ void ListScanner::confirm_in_turn(std::span<const uint32_t> batch, probe::Result
   // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
   constexpr size_t kBytesAhead = 4096;
   const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
-  constexpr size_t kWorthThreads = 32768;  // coordinates
-  constexpr size_t kParts = 6;             // The crew's last part may be wasted.
-  const size_t together = std::max<size_t>(16, kWorthThreads / store_.ivf().d);
-  const auto locate = [&](size_t i) {
-    const Candidates::Candidate& candidate = candidates_[batch[i]];
-    return Crew::Spot{&open_[candidate.slot].view, candidate.offset};
-  };
   const auto matters = [&](size_t i) { return candidates_.least_key(batch[i]) < results.bound(); };
-  std::span<const float> known;  // keys from the crew, of the next candidates
   for (size_t i = 0, fetched = 0; i < batch.size() && matters(i); ++i) {
-    if (options_.parallel && known.empty() && i + together <= batch.size()) {
-      known = crew_.keys(std::max(together, (batch.size() - i) / kParts),
-                         [&](size_t j) { return locate(i + j); });
-      fetched = i + known.size();
-    }
-    for (; known.empty() && fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
-      const auto [view, offset] = locate(fetched);
-      if (matters(fetched)) reader_->prefetch(*view, offset);
+    for (; fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
+      const Candidates::Candidate& next = candidates_[batch[fetched]];
+      if (matters(fetched)) reader_->prefetch(open_[next.slot].view, next.offset);
     }
     const auto& [slot, offset, rough, close] = candidates_[batch[i]];
-    const OpenList& open = open_[slot];
-    const float key = known.empty() ? reader_->key(open.view, offset) : known.front();
-    known = known.subspan(known.empty() ? 0 : 1);
-    offer(open, {{key, open.rank, offset}, rough, close}, results);
+    confirm(open_[slot], offset, results, rough, close);
     candidates_.retire(batch[i]);
   }
 }
 
-void ListScanner::confirm(const OpenList& open, uint32_t offset, probe::Results& results) {
-  offer(open, {{reader_->key(open.view, offset), open.rank, offset}}, results);
-}
-
-void ListScanner::offer(const OpenList& open, const probe::Sighting& seen,
-                        probe::Results& results) {
-  const auto list = static_cast<uint32_t>(open.view.list);
-  if (options_.left_out == Position{list, seen.neighbour.offset}) return;
+void ListScanner::confirm(const OpenList& open, uint32_t offset, probe::Results& results,
+                          probe::Guess rough, probe::Guess close) {
+  const Position position{static_cast<uint32_t>(open.view.list), offset};
+  if (options_.left_out == position) return;
   ++confirmed_;
-  results.push(seen.neighbour);
-  if (options_.sightings != nullptr && seen.neighbour.key <= open.worth_noting)
-    options_.sightings->push_back(seen);
+  const probe::Neighbour found{reader_->key(open.view, offset), open.rank, position};
+  results.push(found);
+  if (options_.sightings != nullptr && found.key <= open.worth_noting)
+    options_.sightings->push_back({found, rough, close});
 }
 
 }  // namespace faiss_aps

@@ -8,7 +8,6 @@
 #include <optional>
 #include <vector>
 
-#include "faiss_ext/crew.h"
 #include "faiss_ext/probe/survey.h"
 #include "faiss_ext/search/candidates.h"
 #include "faiss_ext/search/matches.h"
@@ -25,13 +24,12 @@ class ListScanner final : public probe::Scanner {
     uint32_t filter_name = 0;  ///< see FilterNames
     uint64_t batch = 0;        ///< see Matches::begin
     size_t most_vectors = std::numeric_limits<size_t>::max();
-    bool parallel = false;  ///< whether heavy steps may use all threads
     std::optional<Position> left_out;
     std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter
   };
 
-  ListScanner(const ListStore& store, const MakeReader& make_reader)
-      : store_(store), reader_(make_reader()), crew_(make_reader), route_(store) {}
+  ListScanner(const ListStore& store, std::unique_ptr<ListReader> reader)
+      : store_(store), reader_(std::move(reader)), route_(store) {}
 
   /// The route must be begun too. `error_scale` multiplies the reader's standard errors.
   void begin(const float* query, const Options& options, float error_scale);
@@ -49,16 +47,14 @@ class ListScanner final : public probe::Scanner {
   void confirm_rest(probe::Results& results) override;
 
  private:
-  bool read_together(uint32_t first, probe::Results& results);
   void read(uint32_t slot, probe::Results& results);
   void settle(Candidates::Scope scope, float epsilon, probe::Results& results);
   void confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results);
-  void confirm(const OpenList& open, uint32_t offset, probe::Results& results);
-  void offer(const OpenList& open, const probe::Sighting& seen, probe::Results& results);
+  void confirm(const OpenList& open, uint32_t offset, probe::Results& results,
+               probe::Guess rough = {}, probe::Guess close = {});
 
   const ListStore& store_;
   std::unique_ptr<ListReader> reader_;
-  Crew crew_;
   Route route_;
   Matches matches_;
   Options options_;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr double kRecentQueries = 1000;
 constexpr size_t kRecentAudits = 500;
+constexpr size_t kRecentAnswers = 5000;
 
 AuditedRecall summarise(std::vector<float> recalls) {
   const size_t n = recalls.size();
@@ -45,7 +46,7 @@ size_t Monitor::last_k() const {
 }
 
 void Monitor::record(const Account& account, size_t k, float target) {
-  const auto& [stats, estimate_weight, work, audit_work] = account;
+  const auto& [stats, estimate_weight, work, audit_work, stock_shares] = account;
   const MutexLock lock(mutex_);
   last_k_ = k;
   ++queries_;
@@ -67,7 +68,18 @@ void Monitor::record(const Account& account, size_t k, float target) {
     ++audits_;
     audited_.push_back(*stats.audited_recall);
     if (audited_.size() > kRecentAudits) audited_.pop_front();
+    stock_shares_.insert(stock_shares_.end(), stock_shares.begin(), stock_shares.end());
+    while (stock_shares_.size() > kRecentAnswers) stock_shares_.pop_front();
   }
+}
+
+float Monitor::stock_share(float recall) const {
+  constexpr size_t kLeastAnswers = 200;
+  const MutexLock lock(mutex_);
+  std::vector<float> shares(stock_shares_.begin(), stock_shares_.end());
+  if (shares.size() < kLeastAnswers) return 0;
+  std::ranges::sort(shares);
+  return shares[static_cast<size_t>(recall * static_cast<float>(shares.size() - 1))];
 }
 
 void Monitor::report(Statistics& out) const {

@@ -15,6 +15,9 @@ class Monitor {
   void record(const Account& account, size_t k, float target);
   size_t last_k() const;
 
+  /// The share of the lists that a stock search of the audited queries needs; 0 if few were.
+  float stock_share(float recall) const;
+
   /// Fills in all that is about searches.
   void report(Statistics& out) const;
 
@@ -36,6 +39,7 @@ class Monitor {
   size_t invalid_ = 0;
   Recent target_, estimate_, dimension_, lists_, vectors_, reranked_, work_, audit_work_;
   std::deque<float> audited_;
+  std::deque<float> stock_shares_;
 };
 
 }  // namespace faiss_aps

@@ -31,10 +31,10 @@ void Route::begin(const float* query, float longest, bool with_gaps) {
   distances_ = {};
 }
 
-void Route::begin_unordered() {
+void Route::begin_unordered(size_t first, size_t step) {
   const faiss::InvertedLists& lists = store_.lists();
   cells_.clear();
-  for (uint32_t list = 0; list < lists.nlist; ++list) {
+  for (uint32_t list = first; list < lists.nlist; list += step) {
     const size_t size = lists.list_size(list);
     if (size > 0) cells_.push_back({.list = list, .size = static_cast<float>(size)});
   }
@@ -54,6 +54,12 @@ std::span<const Cell> Route::nearest(size_t count) {
     while (cells_.size() < count) ask_router(request - cells_.size());
   }
   return std::span(cells_).first(count);
+}
+
+size_t Route::stock_nprobe(size_t rank) const {
+  const float own = cells_[rank].distance2;
+  if (distances_.empty()) return rank + 1;
+  return 1 + std::ranges::count_if(distances_, [own](float other) { return other < own; });
 }
 
 void Route::ask_quantizer(const faiss::Index& quantizer, size_t count) {

@@ -29,11 +29,13 @@ class Route {
   /// `longest` is the length of the longest stored vector, for inner product.
   void begin(const float* query, float longest, bool with_gaps);
 
-  /// All lists by number, without relying on anything derived from them.
-  void begin_unordered();
+  /// Every `step`-th list by number, without relying on anything derived from them.
+  void begin_unordered(size_t first, size_t step);
 
   const probe::Setup& setup() const { return setup_; }
   std::span<const Cell> nearest(size_t count);
+  /// About the `nprobe` at which a stock search would reach this list.
+  size_t stock_nprobe(size_t rank) const;
   const Cell& operator[](size_t rank) const { return cells_[rank]; }
 
  private:

@@ -1,27 +1,27 @@
 #include "faiss_ext/search/searcher.h"
 
+#include "faiss_aps/cancel.h"
 #include "faiss_ext/codec/reranking.h"
 #include "faiss_ext/probe/dimension.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
 
-Searcher::Searcher(const ListStore& store, const Originals* originals)
+Searcher::Searcher(const ListStore& store)
     : store_(store),
-      certain_epsilon_(originals != nullptr ? probe::kInfinity : store.codec().certain_epsilon()),
-      scanner_(store, [&store, originals] {
-        return originals != nullptr ? make_reranking_reader(store, *originals)
-                                    : store.codec().reader();
-      }) {}
+      certain_epsilon_(store.originals() != nullptr ? probe::kInfinity
+                                                    : store.codec().certain_epsilon()),
+      scanner_(store, store.originals() != nullptr ? make_reranking_reader(store)
+                                                   : store.codec().reader()) {}
 
-const probe::Frontier& Searcher::run(const Steering& steering, const float* query,
+const probe::Frontier& Searcher::run(const RecallModel& model, const float* query,
                                      const Request& request, probe::StopRule& rule) {
-  if (request.exact && request.scan.most_vectors >= store_.shapes().vectors()) {
-    scanner_.route().begin_unordered();
+  if (request.reads_all(store_)) {
+    scanner_.route().begin_unordered(request.share.first, request.share.second);
   } else {
-    scanner_.route().begin(query, steering.gauges.longest, steering.caps.geometry().needs_gaps());
+    scanner_.route().begin(query, model.measured.longest, model.caps.geometry().needs_gaps());
   }
-  scanner_.begin(query, request.scan, steering.gauges.error_scale);
+  scanner_.begin(query, request.scan, model.measured.error_scale);
   results_.reset(request.wanted);
   return loop_.run(scanner_, rule, {request.least_lists, request.scan.most_vectors}, results_);
 }
@@ -36,8 +36,9 @@ double Searcher::work(const probe::Frontier& frontier) const {
                              kPerCentroid * scanner_.setup().lists);
 }
 
-std::span<const Hit> Searcher::search(Steering& steering, const float* query,
+std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
                                       const Request& request, bool detailed) {
+  const RecallModel& model = tuner.model();
   hits_.clear();
   account_ = {};
   QueryStats& stats = account_.stats;
@@ -47,21 +48,20 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   }
 
   probe::ExhaustiveRule exhaustive(certain_epsilon_);
-  probe::QuakeRule quake(steering.caps, request.goal.target);
+  probe::QuakeRule quake(model.caps, request.goal.target);
   probe::StopRule* rule = &rule_;
   if (request.exact) {
     rule = &exhaustive;
-  } else if (steering.caps.options().stop_rule == StopRuleKind::quake) {
+  } else if (model.caps.options().stop_rule == StopRuleKind::quake) {
     rule = &quake;
   } else {
     // Whoever sets a floor expects all that a stock search of those lists would find.
-    rule_.begin(steering.caps, steering.tuner, request.wanted, request.goal, scanner_.sieve(),
+    rule_.begin(model.caps, tuner, request.wanted, request.goal, scanner_.sieve(),
                 request.least_lists > 1 ? probe::kSureEpsilon : 0);
   }
-  const probe::Frontier& frontier = run(steering, query, request, *rule);
+  const probe::Frontier& frontier = run(model, query, request, *rule);
 
-  for (const probe::Neighbour& found : results_.held())
-    store_.prefetch_id({scanner_.route()[found.rank].list, found.offset});
+  for (const probe::Neighbour& found : results_.held()) store_.prefetch_id(found.position);
 
   stats.status = frontier.capped || scanner_.was_cut() ? QueryStatus::capped : QueryStatus::ok;
   stats.lists = frontier.lists;
@@ -79,7 +79,7 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   }
   const float sign = store_.centroids().by_direction() ? -1 : 1;
   for (const probe::Neighbour& found : results_.sort()) {
-    hits_.push_back({sign * found.key, {scanner_.route()[found.rank].list, found.offset}});
+    hits_.push_back({sign * found.key, found.position});
   }
 
   const auto& signature = rule_.signature();
@@ -90,54 +90,88 @@ std::span<const Hit> Searcher::search(Steering& steering, const float* query,
   if (rule != &rule_ || !request.learning || !signature) return hits_;
   const ListShapes& shapes = store_.shapes();
   const probe::Age age{shapes.last_renewal(scanner_.route()[0].list), shapes.renewals()};
-  if (steering.tuner.observe(rule_.kind(), request.goal, *signature, age, account_.work)) {
-    audit(steering, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
+  if (tuner.observe(rule_.kind(), request.goal, *signature, age, account_.work)) {
+    audit(tuner, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
   }
   return hits_;
 }
 
-probe::Survey Searcher::survey(const Steering& steering, const float* query, probe::Wanted depth,
+probe::Survey Searcher::survey(const RecallModel& model, const float* query, probe::Wanted depth,
                                float reach, ListScanner::Options options) {
   probe::Survey survey;
   options.sightings = &survey.sightings;
   options.most_vectors = std::numeric_limits<size_t>::max();
   // A filter can hide its best matches behind any number of lists that have none.
   probe::SurveyRule rule(options.filter != nullptr ? probe::kInfinity : reach);
-  const probe::Frontier& frontier = run(steering, query, {.wanted = depth, .scan = options}, rule);
+  const probe::Frontier& frontier = run(model, query, {.wanted = depth, .scan = options}, rule);
   survey.work = work(frontier);
   survey.finish(scanner_, results_, frontier);
   return survey;
 }
 
 // The caller keeps the answer that the rule gave, so that answers do not depend on audits.
-void Searcher::audit(Steering& steering, const float* query, const Request& request,
+void Searcher::audit(probe::Tuner& tuner, const float* query, const Request& request,
                      float yield_left) {
+  const RecallModel& model = tuner.model();
   const auto answers = results_.held().first(hits_.size());
   const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
-  const probe::Survey surveyed = survey(steering, query, probe::survey_depth(request.wanted),
-                                        rule_.plan().reach, request.scan);
+  const probe::Survey surveyed =
+      survey(model, query, probe::survey_depth(request.wanted), rule_.plan().reach, request.scan);
   const float recall = surveyed.recall(request.wanted, given);
   account_.stats.audited_recall = recall;
   account_.audit_work = surveyed.work;
+  if (request.scan.filter == nullptr && !request.wanted.is_range()) {
+    for (const probe::Neighbour& answer : surveyed.answers(request.wanted)) {
+      account_.stock_shares.push_back(
+          static_cast<float>(scanner_.route().stock_nprobe(answer.rank)) /
+          static_cast<float>(store_.ivf().nlist));
+    }
+  }
   const size_t held = std::max(surveyed.answers(request.wanted).size(), probe::Results::kLeast);
   const auto nearest = std::span(surveyed.truth).first(std::min(held, surveyed.truth.size()));
-  steering.tuner.learn(rule_.kind(), request.goal,
-                       {probe::trace(surveyed, request.wanted, steering.caps, rule_.plan().model),
-                        probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work,
-                        1 - recall, yield_left, surveyed.needed_reach()});
+  tuner.learn(rule_.kind(), request.goal,
+              {probe::trace(surveyed, request.wanted, model.caps, rule_.plan().model),
+               probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work, 1 - recall,
+               yield_left, surveyed.needed_reach()});
 }
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
   std::unique_ptr<Searcher> searcher;
-  if (const MutexLock lock(mutex_); !idle_.empty()) {
-    searcher = std::move(idle_.back());
-    idle_.pop_back();
+  {
+    const MutexLock lock(mutex_);
+    if (std::exchange(generation_, storage_.generation()) != storage_.generation()) idle_.clear();
+    if (!idle_.empty()) {
+      searcher = std::move(idle_.back());
+      idle_.pop_back();
+    }
   }
-  if (!searcher) searcher = std::make_unique<Searcher>(store_, originals_);
+  if (!searcher) searcher = std::make_unique<Searcher>(storage_.store());
   work(*searcher);
   searcher->expect({});
   const MutexLock lock(mutex_);
   idle_.push_back(std::move(searcher));
+}
+
+probe::Survey SearcherPool::survey(const RecallModel& model, const float* query,
+                                   probe::Wanted depth, float reach,
+                                   std::optional<Position> left_out) {
+  CancelScope::check();
+  probe::Survey surveyed;
+  lend([&](Searcher& searcher) {
+    surveyed = searcher.survey(model, query, depth, reach, {.left_out = left_out});
+  });
+  return surveyed;
+}
+
+std::vector<faiss::idx_t> SearcherPool::search(probe::Tuner& tuner, const float* query, size_t k,
+                                               float target, std::optional<Position> left_out) {
+  const Request request{.wanted = {k}, .goal = {target}, .scan = {.left_out = left_out}};
+  std::vector<faiss::idx_t> found;
+  lend([&](Searcher& searcher) {
+    for (const Hit& hit : searcher.search(tuner, query, request, false))
+      found.push_back(storage_.store().id_at(hit.position));
+  });
+  return found;
 }
 
 void SearcherPool::release() {

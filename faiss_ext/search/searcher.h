@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "faiss_aps/statistics.h"
-#include "faiss_ext/probe/stop_rules.h"
-#include "faiss_ext/recall/model.h"
+#include "faiss_ext/recall/prober.h"
+#include "faiss_ext/recall/stop_rules.h"
 #include "faiss_ext/runtime/lock.h"
 #include "faiss_ext/search/list_scanner.h"
-#include "faiss_ext/store/originals.h"
+#include "faiss_ext/store/storage.h"
 
 namespace faiss_aps {
 
@@ -41,6 +41,11 @@ struct Request {
   size_t least_lists = 1;
   ListScanner::Options scan;
   SearchObserver* observer = nullptr;
+  std::pair<size_t, size_t> share{0, 1};  ///< of the lists, if it reads all: part i of n
+
+  bool reads_all(const ListStore& store) const {
+    return exact && scan.most_vectors >= store.shapes().vectors();
+  }
 };
 
 /// What the last query did. Work is in estimated vectors.
@@ -49,31 +54,33 @@ struct Account {
   size_t estimate_weight = 0;  ///< the queries that its estimates stand for; 0 if it made none
   double work = 0;
   double audit_work = 0;
+  /// After a plain audit: the share of the lists that a stock search needs for each true answer.
+  std::vector<float> stock_shares;
 };
 
 /// Reusable: it holds all the buffers that a query needs.
 class Searcher {
  public:
-  Searcher(const ListStore& store, const Originals* originals);
+  explicit Searcher(const ListStore& store);
 
   /// The hits, best first, last until the next call. Estimates take time: without `detailed`, only
   /// some queries make them.
-  std::span<const Hit> search(Steering& steering, const float* query, const Request& request,
+  std::span<const Hit> search(probe::Tuner& tuner, const float* query, const Request& request,
                               bool detailed);
-  const Account& account() const { return account_; }
+  Account& account() { return account_; }
 
   /// See Route::expect. SearcherPool::lend ends it.
   void expect(std::span<const float> queries) { scanner_.route().expect(queries); }
 
   /// For `reach`, see probe::SurveyRule.
-  probe::Survey survey(const Steering& steering, const float* query, probe::Wanted depth,
+  probe::Survey survey(const RecallModel& model, const float* query, probe::Wanted depth,
                        float reach, ListScanner::Options options);
 
  private:
-  const probe::Frontier& run(const Steering& steering, const float* query, const Request& request,
+  const probe::Frontier& run(const RecallModel& model, const float* query, const Request& request,
                              probe::StopRule& rule);
   double work(const probe::Frontier& frontier) const;
-  void audit(Steering& steering, const float* query, const Request& request, float yield_left);
+  void audit(probe::Tuner& tuner, const float* query, const Request& request, float yield_left);
 
   const ListStore& store_;
   float certain_epsilon_;
@@ -87,21 +94,24 @@ class Searcher {
 };
 
 /// Keeps searchers between calls, so that a query allocates nothing. Thread-safe.
-class SearcherPool {
+class SearcherPool final : public Prober {
  public:
-  SearcherPool(const ListStore& store, const Originals* originals)
-      : store_(store), originals_(originals) {}
+  explicit SearcherPool(const Storage& storage) : storage_(storage) {}
 
   void lend(absl::FunctionRef<void(Searcher&)> work);
-
   /// Frees those that are idle, with their buffers.
   void release();
 
+  probe::Survey survey(const RecallModel& model, const float* query, probe::Wanted depth,
+                       float reach, std::optional<Position> left_out) override;
+  std::vector<faiss::idx_t> search(probe::Tuner& tuner, const float* query, size_t k, float target,
+                                   std::optional<Position> left_out) override;
+
  private:
-  const ListStore& store_;
-  const Originals* originals_;
+  const Storage& storage_;
   Mutex mutex_;
-  std::vector<std::unique_ptr<Searcher>> idle_;
+  std::vector<std::unique_ptr<Searcher>> idle_ ABSL_GUARDED_BY(mutex_);
+  size_t generation_ ABSL_GUARDED_BY(mutex_) = 0;  // of the storage that they were made for
 };
 
 }  // namespace faiss_aps

@@ -30,6 +30,13 @@ class Filter {
     return select_(ids, passed);
   }
 
+  /// Whether testing it runs none of the user's code.
+  static bool is_inline(const faiss::IDSelector& selector) {
+    return exactly<faiss::IDSelectorRange>(selector) != nullptr ||
+           exactly<faiss::IDSelectorBitmap>(selector) != nullptr ||
+           exactly<faiss::IDSelectorBatch>(selector) != nullptr;
+  }
+
   static constexpr size_t kOverhang = 16;
 
  private:

@@ -162,7 +162,8 @@ size_t ListStore::catch_up() {
     if (is_current(view)) continue;
     stale.push_back(list);
     const size_t before = shapes_.size(list);
-    changed += std::max(view.size, before) - (detector_.has_same_start(view) ? std::min(view.size, before) : 0);
+    changed += std::max(view.size, before) -
+               (detector_.has_same_start(view) ? std::min(view.size, before) : 0);
   }
   try {
     parallel_pieces(stale.size(), 16, [&](size_t first, size_t end) {
@@ -219,6 +220,32 @@ std::vector<Position> ListStore::append(std::span<const idx_t> lists, const idx_
   }
   for (size_t run = 0; run < touched; ++run) shapes_.publish(list_of(run));
   return positions;
+}
+
+void ListStore::insert(std::span<const idx_t> lists, const idx_t* ids, const uint8_t* codes) {
+  faiss::DirectMap& map = ivf_.direct_map;
+  const std::span new_ids(ids, lists.size());
+  const bool hashed = map.type == faiss::DirectMap::Hashtable;
+  std::vector<Position> positions;
+  try {
+    // The direct map gets its room first, so that filling it in cannot fail.
+    if (map.type == faiss::DirectMap::Array)
+      map.array.resize(std::max<size_t>(map.array.size(), std::ranges::max(new_ids) + 1), -1);
+    for (size_t row = 0; hashed && row < lists.size(); ++row)
+      map.hashtable.try_emplace(ids[row], -1);
+    positions = append(lists, ids, codes);
+  } catch (...) {
+    while (!map.array.empty() && map.array.back() == -1) map.array.pop_back();
+    for (const idx_t id : new_ids) {
+      const auto entry = map.hashtable.find(id);
+      if (entry != map.hashtable.end() && entry->second == -1) map.hashtable.erase(entry);
+    }
+    detector_.distrust();
+    throw;
+  }
+  for (size_t row = 0; !map.no() && row < lists.size(); ++row)
+    (hashed ? map.hashtable[ids[row]] : map.array[ids[row]]) = packed(positions[row]);
+  ivf_.ntotal += std::ssize(lists);
 }
 
 // Returns false if it ran out of memory: FAISS's decoders allocate.

@@ -32,7 +32,8 @@ struct StoreParts {
   EditDetector detector{ivf};
 };
 
-/// Reads and changes entries, and keeps the direct map, the lists' shapes and its listeners in step.
+/// Reads and changes entries, and keeps the direct map, the lists' shapes and its listeners in
+/// step.
 class ListStore {
  public:
   /// Starts with no entry announced: see catch_up().
@@ -74,16 +75,17 @@ class ListStore {
   bool is_current(const ListView& view) const { return detector_.knows(view); }
   /// Whether a copy of the lists, if we read one, still has as many entries as the index.
   bool is_in_step() const { return !mirror_ || std::cmp_equal(shapes_.vectors(), ivf_.ntotal); }
-  /// Announces anew the lists that someone else has changed. Returns about how many vectors changed.
+  /// Announces anew the lists that someone else has changed. Returns about how many vectors
+  /// changed.
   size_t catch_up();
 
-  /// Appends row i of `ids` and `codes` to lists[i], or nothing at all. Returns where each went.
-  std::vector<Position> append(std::span<const faiss::idx_t> lists, const faiss::idx_t* ids,
-                               const uint8_t* codes);
+  /// Adds row i of `ids` and `codes` to lists[i], or nothing at all.
+  void insert(std::span<const faiss::idx_t> lists, const faiss::idx_t* ids, const uint8_t* codes);
   /// Takes entries out. The last of a list fills each hole. It follows appends that it must not
   /// undo, so it cannot fail, but may leave a list for catch_up(). Reorders `positions`.
   void erase(std::span<Position> positions);
-  /// Moves entries to other lists, with these codes, or moves none. The lists in `emptied` lose all.
+  /// Moves entries to other lists, with these codes, or moves none. The lists in `emptied` lose
+  /// all.
   void move(std::span<const Position> from, std::span<const faiss::idx_t> to,
             const faiss::idx_t* ids, const uint8_t* codes, std::span<const uint32_t> emptied);
   /// Replaces each id by renamed(id).
@@ -96,6 +98,8 @@ class ListStore {
  private:
   friend class ListEditor;
 
+  std::vector<Position> append(std::span<const faiss::idx_t> lists, const faiss::idx_t* ids,
+                               const uint8_t* codes);
   void open_lists(size_t first);
   void announce(size_t list, size_t first);
   bool announce_erasure(Position position);

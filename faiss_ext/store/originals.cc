@@ -10,8 +10,6 @@
 #include <utility>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/io/bytes.h"
-#include "faiss_ext/io/envelope.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/narrow_floats.h"
 #include "faiss_ext/validation.h"
@@ -155,38 +153,11 @@ size_t Originals::bytes() const {
          slots_.bucket_count() * (1 + sizeof(decltype(slots_)::value_type));
 }
 
-void Originals::write(faiss::IOWriter& writer) const {
-  write_section(writer, std::array{static_cast<uint8_t>(width_)});
-  write_section(writer, bytes_of(centre_));
-  write_section(writer, bytes_of(ids_));
-  write_bytes(writer, records_.data(), ids_.size() * record_bytes());
-}
-
-std::unique_ptr<Originals> Originals::read(faiss::IOReader& reader, size_t d, bool mapped) {
-  const std::vector<uint8_t> width = read_section(reader);
-  if (width.size() != 1) fail("the saved originals are damaged");
-  auto made = width[0] == 0 ? std::make_unique<Originals>(d, nullptr)
-                            : std::make_unique<Originals>(d, static_cast<Precision>(width[0]));
-  made->centre_ = from_bytes<float>(read_section(reader));
-  made->ids_ = from_bytes<idx_t>(read_section(reader));
-  if (!made->ids_.empty() && (made->centre_.size() != d || made->from_host()))
-    fail("the saved originals are damaged");
-  const size_t size = made->ids_.size() * made->record_bytes();
-  if (auto* file = dynamic_cast<faiss::FileIOReader*>(&reader);
-      mapped && file != nullptr && size > 0) {
-    const off_t start = ftello(file->f);
-    uint8_t last = 0;  // Reading it shows that the file is long enough.
-    fseeko(file->f, static_cast<off_t>(size) - 1, SEEK_CUR);
-    read_bytes(reader, &last, 1);
-    made->records_ = Mapping::of_file(fileno(file->f), start, size);
-  } else if (size > 0) {
-    made->records_.resize(size);
-    read_bytes(reader, made->records_.data(), size);
-  }
-  made->slots_.reserve(made->ids_.size());
-  made->index_ids();
-  if (made->slots_.size() != made->ids_.size()) fail("the saved originals are damaged");
-  return made;
+void Originals::prepare_write(const char* action) {
+  if (records_.read_only())
+    fail("cannot %s: the originals are mapped from the index's file. Call map_originals() first",
+         action);
+  records_.unshare();
 }
 
 }  // namespace faiss_aps

@@ -1,7 +1,6 @@
 // The original vectors of an index with lossy codes, by id: kept here, or supplied by the host.
 #pragma once
 
-#include <faiss/impl/io.h>
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include <cstddef>
@@ -25,7 +24,6 @@ class Originals {
 
   bool from_host() const { return width_ == 0; }
   bool lossless() const { return from_host() || width_ == sizeof(float); }
-  bool read_only() const { return records_.read_only(); }
 
   /// False after loading an index that had a callback, until it gets one again.
   bool available() const { return !from_host() || callback_; }
@@ -46,18 +44,15 @@ class Originals {
   void rename(const std::function<idx_t(idx_t)>& renamed);
   void clear();
 
-  /// Call it before any change.
-  void unshare() { records_.unshare(); }
+  /// Call it before any change. Throws if there can be none.
+  void prepare_write(const char* action);
   void move_to_folder(const std::string& folder);
   std::unique_ptr<Originals> clone() const;
   size_t bytes() const;
 
-  void write(faiss::IOWriter& writer) const;
-
-  /// With `mapped`, the vectors stay in the reader's file, if it has one.
-  static std::unique_ptr<Originals> read(faiss::IOReader& reader, size_t d, bool mapped);
-
  private:
+  friend struct OriginalsFormat;
+
   size_t record_bytes() const;
   uint8_t* record(size_t slot) const { return records_.data() + slot * record_bytes(); }
   void index_ids();

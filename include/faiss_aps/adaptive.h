@@ -17,7 +17,7 @@
 namespace faiss_aps {
 
 using idx_t = faiss::idx_t;
-class Engine;
+class Core;
 
 inline constexpr float kDefaultRecallTarget = 0.95F;
 
@@ -96,7 +96,7 @@ class Adaptive {
   faiss::IndexIVF& ivf() const;
 
   /// For this library's own use.
-  Engine& engine() const { return *engine_; }
+  Core& core() const { return *core_; }
 
   Adaptive(const Adaptive&) = delete;
   Adaptive& operator=(const Adaptive&) = delete;
@@ -105,10 +105,10 @@ class Adaptive {
   Adaptive();
   ~Adaptive();
 
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Core> core_;
 };
 
-/// Sends the calls of a stock IVF class through the engine.
+/// Sends the calls of a stock IVF class through the core.
 template <class Stock>
 struct IndexIVFAdaptive : Stock, Adaptive {
   void train(idx_t n, const float* x) override;

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <memory>
 
-#include "faiss_ext/runtime/lock.h"
+#include "api/support.h"
 #include "python/src/unlocked.h"
 
 namespace faiss_aps::python {

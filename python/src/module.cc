@@ -3,7 +3,7 @@
 #include <faiss_aps/maintenance.h>
 #include <omp.h>
 
-#include "faiss_ext/runtime/fork.h"
+#include "api/support.h"
 #include "python/src/arrays.h"
 #include "python/src/bindings.h"
 

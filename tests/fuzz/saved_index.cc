@@ -12,7 +12,7 @@
 #include "cli/mixture.h"
 #include "faiss_ext/io/cbor.h"
 #include "faiss_ext/io/envelope.h"
-#include "faiss_ext/io/state_format.h"
+#include "faiss_ext/io/index_format.h"
 #include "tests/fuzz/require.h"
 
 namespace faiss_aps {
@@ -31,10 +31,11 @@ struct File {
 // Most of a state is long tables, which would make each run slow and show nothing new.
 Bytes shortened(const Bytes& section) {
   constexpr size_t kQueries = 60;
-  EngineState state = decode_state(section);
+  CoreState state = decode_core(section);
   for (probe::Rung& rung : state.calibration.ladder) rung.outcomes.keep_last(kQueries);
   for (auto& [key, learned] : state.learned) learned.outcomes.keep_last(kQueries);
-  if (state.standing.queries.size() > kQueries) state.standing.queries.resize(kQueries);
+  if (state.fidelity.standing.queries.size() > kQueries)
+    state.fidelity.standing.queries.resize(kQueries);
   return encode_state(state);
 }
 
