@@ -97,6 +97,10 @@ void finish_loading(faiss::Index& index, const faiss::IOReader& source, bool det
       open_lists(*ivf, source, detach);
       restore_training(*ivf);
     }
+    // FAISS saves an IndexLattice without them.
+    if (auto* flat = dynamic_cast<faiss::IndexFlatCodes*>(&part);
+        flat != nullptr && flat->codes.size() < flat->ntotal * flat->code_size)
+      fail("cannot load the index \"%s\": it was saved without its codes", source.name);
     // It does not count what is added to it.
     if (auto* apart = dynamic_cast<faiss::IndexIVFIndependentQuantizer*>(&part))
       apart->ntotal = apart->index_ivf->ntotal;

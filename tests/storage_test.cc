@@ -128,6 +128,15 @@ TEST_F(Storage, AMappedIndexSearchesRefusesWritesAndCanBeSavedOverItself) {
   EXPECT_EQ(search(*IndexPtr(faiss_aps::read_index(path_.c_str())), data_.queries, 10), expected);
 }
 
+TEST_F(Storage, StackedListsAreNotSharedWithACopy) {
+  const IndexPtr stacked(faiss_aps::clone_index(index_.get()));
+  const faiss::InvertedLists* part = adaptive(index_).ivf().invlists;
+  adaptive(stacked).ivf().replace_invlists(new faiss::HStackInvertedLists(1, &part), true);
+  EXPECT_THAT(error_of([&] { saved(*stacked); }), HasSubstr("stacked"));
+  EXPECT_THAT(error_of([&] { delete faiss_aps::clone_index(stacked.get()); }),
+              HasSubstr("stacked"));
+}
+
 TEST_F(Storage, AFileHoldsNoQueryAndNoDeletedVector) {
   search(*index_, data_.queries, 10);
   calibrate(index_.get(), data_.queries.n(), data_.queries[0]);
