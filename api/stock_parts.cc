@@ -12,7 +12,7 @@
 
 #include <filesystem>
 
-#include "api/layers.h"
+#include "api/wrappers.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/io/envelope.h"
 #include "faiss_ext/store/list_view.h"

@@ -9,6 +9,7 @@
 #include <faiss/IndexIVFRaBitQ.h>
 #endif
 #if __has_include(<faiss/impl/mapped_io.h>)
+#include <faiss/impl/io.h>
 #include <faiss/impl/mapped_io.h>
 #endif
 

@@ -30,7 +30,8 @@ testing::AssertionResult states_true_ceiling(const faiss::Index& index, const Da
   const Labels truth = search(exact, live.queries, kK + 1).labels;
   faiss::SearchParametersIVF all_lists;
   all_lists.nprobe = 1 << 20;
-  const Labels found = search(index, live.queries, kK + 1, &all_lists).labels;
+  // On a copy, as the ceiling is stated at the k of the last search.
+  const Labels found = search(*loaded(saved(index)), live.queries, kK + 1, &all_lists).labels;
   size_t hits = 0;
   for (size_t i = 0; i < live.queries.rows; ++i) {
     const auto others = [&](const Labels& labels, size_t shift) {
@@ -44,7 +45,6 @@ testing::AssertionResult states_true_ceiling(const faiss::Index& index, const Da
     for (const idx_t row : others(found, first)) hits += std::ranges::count(right, row);
   }
   const double recall = static_cast<double>(hits) / static_cast<double>(kK * live.queries.rows);
-  printf("stated %.3f +- %.3f true %.3f diff %+.3f\n", stated->recall, stated->error, recall, stated->recall - recall); //DEBUG
   if (stated->k == kK && std::abs(stated->recall - recall) <= 0.02)
     return testing::AssertionSuccess();
   return testing::AssertionFailure() << "stated " << stated->recall << " +- " << stated->error
@@ -64,8 +64,8 @@ void remove_rows(faiss::Index& index, size_t first, size_t end) {
 }
 
 IndexPtr trained(const Data& data, const std::string& description, idx_t rows) {
-  IndexPtr index(
-      faiss_aps::index_factory(static_cast<int>(data.base.columns), description.c_str(), data.metric));
+  IndexPtr index(faiss_aps::index_factory(static_cast<int>(data.base.columns), description.c_str(),
+                                          data.metric));
   index->train(rows, data.base[0]);
   return index;
 }
@@ -130,10 +130,11 @@ TEST_P(CeilingOfStream, Sliding) { follow(sorted(8000), 4000); }
 
 INSTANTIATE_TEST_SUITE_P(
     Codes, CeilingOfStream,
-    testing::Values(Stream{"SqInBatches", "IVF16,SQ4,APS", faiss::METRIC_L2, 1000},
-                    Stream{"PqRowByRow", "IVF16,PQ8x4np,APS", faiss::METRIC_L2, 1},
-                    Stream{"SqRowByRowByScore", "IVF16,SQ4,APS", faiss::METRIC_INNER_PRODUCT, 1},
-                    Stream{"PqInBatchesByScore", "IVF16,PQ8x4np,APS", faiss::METRIC_INNER_PRODUCT, 1000}),
+    testing::Values(
+        Stream{"SqInBatches", "Maintain,IVF16,SQ4", faiss::METRIC_L2, 1000},
+        Stream{"PqRowByRow", "IVF16,PQ8x4np,APS", faiss::METRIC_L2, 1},
+        Stream{"SqRowByRowByScore", "Maintain,IVF16,SQ4", faiss::METRIC_INNER_PRODUCT, 1},
+        Stream{"PqInBatchesByScore", "IVF16,PQ8x4np,APS", faiss::METRIC_INNER_PRODUCT, 1000}),
     testing::PrintToStringParamName());
 
 TEST(Ceiling, FallsWhenVectorsOutgrowTheCodes) {
@@ -149,7 +150,7 @@ TEST(Ceiling, FallsWhenVectorsOutgrowTheCodes) {
 
 TEST(Ceiling, IsTrueBetweenCalibrations) {
   const Data data = widening(6000, 1200);
-  const IndexPtr index = trained(data, "IVF16,SQ8,APS", 6000);
+  const IndexPtr index = trained(data, "IVF16,PQ16x4np,APS", 6000);
   add_rows(*index, data, 0, 6000, 6000);
   const float target = get_recall_target(index.get());
   for (size_t end = 6600; end <= 7200; end += 600) {
@@ -163,7 +164,7 @@ TEST(Ceiling, IsTrueBetweenCalibrations) {
 
 TEST(Ceiling, FollowsUpserts) {
   const Data rows = widening(5000, 2500);
-  const IndexPtr index = trained(rows, "IVF16,SQ8,APS", 5000);
+  const IndexPtr index = trained(rows, "IVF16,PQ16x4np,APS", 5000);
   faiss::IndexIVF& ivf = adaptive(index).ivf();
   ivf.set_direct_map_type(faiss::DirectMap::Hashtable);
   add_rows(*index, rows, 0, 5000, 5000);
@@ -176,7 +177,7 @@ TEST(Ceiling, FollowsUpserts) {
 
 TEST(Ceiling, FollowsMergesOfLikeAndUnlikeShards) {
   const Data data = widening(6000, 3000);
-  const IndexPtr index = trained(data, "IVF16,SQ6,APS", 3000);
+  const IndexPtr index = trained(data, "IVF16,PQ16x4np,APS", 3000);
   const IndexPtr shard(faiss_aps::clone_index(index.get()));
   for (size_t first = 0; first < 9000; first += 3000) {
     shard->add(3000, data.base[first]);
@@ -187,7 +188,7 @@ TEST(Ceiling, FollowsMergesOfLikeAndUnlikeShards) {
 
 TEST(Ceiling, WeighsWhatIsLeftOfALargeIndexAndIsAbsentIfThatIsTooLittle) {
   const Data data = widening(12'000, 1000);
-  const IndexPtr index = trained(data, "IVF16,SQ8,APS", 3000);
+  const IndexPtr index = trained(data, "IVF16,PQ16x4np,APS", 3000);
   add_rows(*index, data, 0, 12'000, 12'000);
   const IndexPtr emptied(faiss_aps::clone_index(index.get()));
   remove_rows(*index, 0, 8000);

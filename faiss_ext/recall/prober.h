@@ -5,6 +5,8 @@
 
 #include "faiss_ext/recall/tuner.h"
 
+#include <faiss/MetricType.h>
+
 namespace faiss_aps {
 
 /// Thread-safe. `left_out` is the stored vector that the query is, if it is one.

@@ -56,7 +56,8 @@ class StandingQueries {
   const State& state() const { return state_; }
   State saved() const;
 
-  /// Whether there are enough queries, and nearly all of an index of this size passed through add().
+  /// Whether there are enough queries, and nearly all of an index of this size passed through
+  /// add().
   bool speak_for(size_t vectors) const;
 
   /// Writes a query's d floats.
