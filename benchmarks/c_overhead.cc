@@ -20,7 +20,7 @@
 #include <vector>
 
 #include "benchmarks/layers.h"
-#include "cli/vector_file.h"
+#include "cli/files/vector_file.h"
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "cli/mixture.h"
+#include "cli/evaluation/mixture.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/rotation.h"

@@ -12,7 +12,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "cli/vector_file.h"
+#include "cli/files/vector_file.h"
 
 namespace {
 

@@ -15,8 +15,8 @@
 #include <numeric>
 #include <string>
 
-#include "cli/exact_search.h"
-#include "cli/mixture.h"
+#include "cli/evaluation/exact_search.h"
+#include "cli/evaluation/mixture.h"
 
 namespace faiss_aps {
 namespace {

@@ -1,3 +1,4 @@
+// Declares the commands and their options to the parser, with their help.
 #include "cli/arguments.h"
 
 #include <absl/strings/numbers.h>
@@ -13,13 +14,13 @@ constexpr const char* kFormats =
 constexpr const char* kExitCodes =
     "Exit codes: 0 done, 1 failed, 2 bad usage, 3 `inspect --check` fell short.";
 
-CLI::Range count_up_to(int64_t most = INT64_MAX) { return {int64_t{1}, most, ""}; }
+CLI::Range count_up_to(int64_t max = INT64_MAX) { return {int64_t{1}, max, ""}; }
 
 // CLI11's ranges let NaN through.
-CLI::Validator above_zero_up_to(double most, const std::string& what) {
+CLI::Validator above_zero_up_to(double max, const std::string& what) {
   const auto check = [=](const std::string& text) {
     double value = 0;
-    const bool valid = absl::SimpleAtod(text, &value) && value > 0 && value <= most;
+    const bool valid = absl::SimpleAtod(text, &value) && value > 0 && value <= max;
     return valid ? "" : text + " is not " + what;
   };
   return {check, ""};
@@ -32,9 +33,9 @@ void add_recall(CLI::App& app, std::optional<float>& recall, const std::string& 
 }
 
 void add_k(CLI::App& app, size_t& k) {
-  constexpr int kMost = 1 << 20;
+  constexpr int kMax = 1 << 20;
   app.add_option("-k", k, "Neighbours for each query (default: 10)")
-      ->check(count_up_to(kMost))
+      ->check(count_up_to(kMax))
       ->option_text("K");
 }
 
@@ -49,7 +50,7 @@ CLI::Option* add_file(CLI::App& app, const std::string& name, std::string& path,
 
 void add_base(CLI::App& app, const std::string& name, Rows& base, const std::string& help) {
   CLI::Option* file = add_file(app, name, base.file, help)->required(name[0] != '-');
-  app.add_option("--rows", base.most, "Use only the first N rows of the base")
+  app.add_option("--rows", base.max_rows, "Use only the first N rows of the base")
       ->check(count_up_to())
       ->needs(file)
       ->option_text("N");
@@ -57,22 +58,22 @@ void add_base(CLI::App& app, const std::string& name, Rows& base, const std::str
 
 void add_queries(CLI::App& app, const std::string& name, Rows& queries, const std::string& help) {
   add_file(app, name, queries.file, help)->required(name[0] != '-');
-  const std::string usual = queries.most ? std::to_string(*queries.most) : "all";
-  app.add_option("--max-queries", queries.most,
+  const std::string usual = queries.max_rows ? std::to_string(*queries.max_rows) : "all";
+  app.add_option("--max-queries", queries.max_rows,
                  "Use only the first N queries (default: " + usual + ")")
       ->check(count_up_to())
       ->option_text("N");
 }
 
-void add_recipe(CLI::App& app, Recipe& recipe) {
-  app.add_option("--index", recipe.index,
+void add_build_options(CLI::App& app, BuildOptions& build) {
+  app.add_option("--index", build.index,
                  "A factory string, as IVF4096,APS or IVF4096,PQ32,APS,Rerank or Maintain,IVF,APS "
                  "(default: IVF<about sqrt(n)>,APS)")
       ->option_text("STRING");
-  app.add_option("--metric", recipe.metric, "l2, ip or cosine (default: an HDF5 file's own, or l2)")
+  app.add_option("--metric", build.metric, "l2, ip or cosine (default: an HDF5 file's own, or l2)")
       ->transform(CLI::IsMember({"l2", "ip", "cosine"}, CLI::ignore_case))
       ->option_text("NAME");
-  add_recall(app, recipe.recall, "The mean recall to aim at, in (0, 1] (default: 0.95)");
+  add_recall(app, build.recall, "The mean recall to aim at, in (0, 1] (default: 0.95)");
 }
 
 void add_force(CLI::App& app, bool& force) {
@@ -92,11 +93,11 @@ void add_inspect(CLI::App& app, InspectOptions& options, bool& check) {
   app.add_flag("--check", check, "Exit with 3 unless that recall is measured to be met");
 }
 
-void add_build(CLI::App& app, BuildOptions& options) {
+void add_build(CLI::App& app, BuildCommandOptions& options) {
   add_base(app, "BASE", options.base, "The vectors");
   add_file(app, "-o,--output", options.output, "The index to write (required)")->required();
   add_force(app, options.force);
-  add_recipe(app, options.recipe);
+  add_build_options(app, options.build);
   add_file(app, "--ids", options.ids, "An id for each row (default: its number, from 0)");
   add_queries(app, "--queries", options.queries, "Sample queries to calibrate on");
 }
@@ -142,7 +143,7 @@ void add_eval(CLI::App& app, EvalOptions& options) {
   add_base(app, "BASE", options.base, "The vectors, or \"demo\" for synthetic ones");
   add_queries(app, "--queries", options.queries,
               "Queries (default: an HDF5 file's own, or up to 1000 rows held out of BASE)");
-  add_recipe(app, options.recipe);
+  add_build_options(app, options.build);
   add_k(app, options.k);
 }
 
@@ -185,10 +186,10 @@ Arguments parse_arguments(int argc, char** argv) {
                "glove-100-angular.hdf5 --recall 0.9"),
            given.eval);
   for (CLI::App* sub : app.get_subcommands({})) {
-    constexpr int kMostThreads = 1024;
+    constexpr int kMaxThreads = 1024;
     sub->add_flag("--json", given.json, "Print the report, or the failure, as JSON");
     sub->add_option("--threads", given.threads, "The most threads to use (default: all cores)")
-        ->check(count_up_to(kMostThreads))
+        ->check(count_up_to(kMaxThreads))
         ->option_text("N");
   }
   try {

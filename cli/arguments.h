@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "cli/options.h"
+#include "cli/commands/options.h"
 
 namespace faiss_aps::cli {
 
@@ -14,6 +14,7 @@ inline constexpr int kFellShort = 3;
 
 enum class Command : uint8_t { none, inspect, build, search, upgrade, maintain, eval };
 
+/// A parsed command line. Only the options of its command are set.
 struct Arguments {
   Command command = Command::none;  ///< none if help or a mistake has been printed
   int exit_code = 0;                ///< in that case
@@ -22,7 +23,7 @@ struct Arguments {
   int threads = 0;
 
   InspectOptions inspect;
-  BuildOptions build;
+  BuildCommandOptions build;
   SearchOptions search;
   RewriteOptions rewrite;
   EvalOptions eval;

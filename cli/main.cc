@@ -1,3 +1,4 @@
+// The faiss-aps program: runs one command, and prints its report or its error.
 #include <omp.h>
 
 #include <exception>
@@ -5,7 +6,7 @@
 #include <regex>
 
 #include "cli/arguments.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 namespace {
 

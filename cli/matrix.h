@@ -1,3 +1,4 @@
+// The matrix type for vectors and labels.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 
 namespace faiss_aps::cli {
 
-/// Row-major.
+/// A row-major matrix that owns its values.
 template <class T>
 struct Matrix {
   size_t rows = 0;

@@ -1,3 +1,4 @@
+// How a command fails with a message.
 #pragma once
 
 #include <absl/strings/str_format.h>

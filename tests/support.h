@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/mixture.h"
-#include "cli/truth.h"
+#include "cli/evaluation/mixture.h"
+#include "cli/evaluation/truth.h"
 
 namespace faiss_aps::test {
 

@@ -1,5 +1,5 @@
 // Vector files as people have them.
-#include "cli/vector_file.h"
+#include "cli/files/vector_file.h"
 
 #include <fstream>
 

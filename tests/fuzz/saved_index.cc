@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "cli/mixture.h"
+#include "cli/evaluation/mixture.h"
 #include "faiss_ext/cbor.h"
 #include "faiss_ext/envelope.h"
 #include "faiss_ext/state_format.h"

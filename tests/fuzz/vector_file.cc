@@ -2,7 +2,7 @@
 //
 // The first byte picks the extension and what is asked of the file. HDF5 is left out: its parser is
 // the HDF5 library's.
-#include "cli/vector_file.h"
+#include "cli/files/vector_file.h"
 
 #include <unistd.h>
 
