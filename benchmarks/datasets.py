@@ -50,6 +50,8 @@ SETS = {
     "phrases": DataSet("words", "phrases", "cosine", 1024),
     "text": DataSet("text", "queries", "cosine", 1024),
     "headwords": DataSet("text", "headwords", "cosine", 1024),
+    "passages": DataSet("passages", "queries", "cosine", 512),
+    "terms": DataSet("passages", "headwords", "cosine", 512),
 }
 
 
@@ -171,43 +173,35 @@ def definitions(share: Path) -> Iterator[tuple[str, str]]:
                 yield entry.split(" \\")[0].lower(), text
 
 
-def embed(sentences: list[str]) -> Matrix:
-    """Mean-pooled all-MiniLM-L6-v2 (Sentence-Transformers), on at most 48 tokens."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+def embedded_definitions(
+    work: Path, model: str, precision: str, size: int, min_words: int = 0
+) -> dict[str, Matrix]:
+    """Embedded dictionary definitions; queries are held-out definitions, or bare headwords."""
+    from embedding import embed
 
-    model = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(48)
-    session = onnxruntime.InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(sentences)]
-    lengths = np.array([len(ids) for ids in tokens])
-    out = np.empty((len(sentences), 384), np.float32)
-    for length in np.unique(lengths):  # Batches of one length need no padding.
-        rows = np.flatnonzero(lengths == length)
-        for batch in np.array_split(rows, len(rows) // 64 + 1):
-            ids = np.array([tokens[row] for row in batch], np.int64)
-            feed = {
-                "input_ids": ids,
-                "attention_mask": np.ones_like(ids),
-                "token_type_ids": 0 * ids,
-            }
-            out[batch] = session.run(None, feed)[0].mean(axis=1)
-    return unit(out)
+    share = unpack_debian(work, "wordnet-base", "dict-gcide")
+    headwords = {text: word for word, text in definitions(share) if len(text.split()) >= min_words}
+    texts = sorted(headwords)
+    order = np.random.default_rng(SEED).permutation(len(texts))[: size + QUERIES]
+    texts = [texts[i] for i in order]
+    words = [headwords[text] for text in texts[QUERIES : 2 * QUERIES]]
+    vectors = unit(embed(words + texts, model, precision))
+    return dict(
+        zip(
+            ("headwords", "queries", "base"), np.split(vectors, [QUERIES, 2 * QUERIES]), strict=True
+        )
+    )
 
 
 def make_text(work: Path) -> dict[str, Matrix]:
-    """Embedded dictionary definitions; queries are held-out definitions, or bare headwords."""
-    share = unpack_debian(work, "wordnet-base", "dict-gcide")
-    headwords = {text: word for word, text in definitions(share)}
-    texts = sorted(headwords)
-    order = np.random.default_rng(SEED).permutation(len(texts))[: 200_000 + QUERIES]
-    texts = [texts[i] for i in order]
-    vectors = embed(texts)
-    words = embed([headwords[text] for text in texts[QUERIES : 2 * QUERIES]])
-    return {"base": vectors[QUERIES:], "queries": vectors[:QUERIES], "headwords": words}
+    """Definitions of any length, by all-MiniLM-L6-v2 (Sentence-Transformers)."""
+    return embedded_definitions(work, "sentence-transformers/all-MiniLM-L6-v2", "float32", 200_000)
+
+
+def make_passages(work: Path) -> dict[str, Matrix]:
+    """The longer definitions, by all-distilroberta-v1 (Sentence-Transformers), run in 8 bits."""
+    model = "sentence-transformers/all-distilroberta-v1"
+    return embedded_definitions(work, model, "int8", 100_000, min_words=10)
 
 
 MAKERS: dict[str, Callable[[Path], dict[str, Matrix]]] = {
@@ -216,6 +210,7 @@ MAKERS: dict[str, Callable[[Path], dict[str, Matrix]]] = {
     "hog": make_hog,
     "words": make_words,
     "text": make_text,
+    "passages": make_passages,
 }
 
 

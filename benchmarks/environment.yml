@@ -6,15 +6,16 @@ dependencies:
   - python=3.12
   - pip
   - pip:
+      - ctranslate2
       - faiss-cpu
       - hnswlib
       - huggingface_hub
       - matplotlib
       - numpy
-      - onnxruntime
       - opencv-python-headless
       - rabitqlib
       - ray
+      - safetensors
       - scalable-vs
       - scann
       - sqlite-vec
