@@ -170,6 +170,7 @@ class Bench {
 
   // Microseconds for each row. A table indexes its writes at the next search, so one is included.
   std::vector<double> pass(const Group& group, Layer& layer) const {
+    layer.forget_answers();
     std::vector<double> micros;
     for (const Step& step : group.steps) {
       const auto start = std::chrono::steady_clock::now();

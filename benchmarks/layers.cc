@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace faiss_aps::benchmarks {
 namespace {
@@ -140,6 +141,12 @@ class Sql final : public Layer {
   }
   Sql(const Sql&) = delete;
   Sql& operator=(const Sql&) = delete;
+
+  // A connection keeps its answers until a row is written. The search indexes that write.
+  void forget_answers() override {
+    run("update v set embedding = embedding where rowid = 0");
+    search(std::vector<float>(d_).data());
+  }
 
   void search(const float* query) override {
     run("select rowid, distance from v where embedding match ? and k = 10 and recall = 0.95",

@@ -18,6 +18,9 @@ class Layer {
 
   virtual ~Layer() = default;
 
+  /// Makes the next searches do their work, in a layer that keeps its answers.
+  virtual void forget_answers() {}
+
   virtual void search(const float* query) = 0;
   /// Each makes its filter anew. `ids` must be the same in all calls.
   virtual void search_among(const float* query, Ids ids) = 0;
