@@ -84,6 +84,7 @@ benchmarks: wheel datasets
 	build/bin/c_overhead .deps/data/sift 10000
 	build/bin/c_overhead .deps/data/sift
 	cmake --install build --prefix build/prefix
+	$(PYTHON) benchmarks/first_queries.py
 	$(PYTHON) benchmarks/sql.py
 	$(PYTHON) benchmarks/sql.py --large
 	$(PYTHON) benchmarks/commands.py times sift --rows 10000 1000000

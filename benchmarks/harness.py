@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -72,13 +73,13 @@ class Truth:
             )
         return np.where(labels >= 0, keys, np.inf)
 
-    def first(self, count: int) -> Self:
-        """Return the truth for the first queries."""
+    def __getitem__(self, rows: slice | Labels) -> Self:
+        """Return the truth for some of the queries."""
         part = copy.copy(self)
         part.queries, part.keys, part.labels = (
-            self.queries[:count],
-            self.keys[:count],
-            self.labels[:count],
+            self.queries[rows],
+            self.keys[rows],
+            self.labels[rows],
         )
         return part
 
@@ -113,12 +114,16 @@ class Case:
 class Ours:
     """Our index, behind benchmarks/runner.cc."""
 
-    def __init__(self) -> None:
+    def __init__(self, runner: Path = RUNNER, threads: int | None = None) -> None:
+        """`threads` is for the commands that name none. The default is all cores."""
+        self._defaults = {} if threads is None else {"threads": threads}
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         self._process = subprocess.Popen(
-            [RUNNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [runner], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
+        if threads == 1:  # Processes that are compared then share a core, as cores differ in load.
+            os.sched_setaffinity(self._process.pid, {max(os.sched_getaffinity(0))})
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +140,7 @@ class Ours:
                 np.save(self.folder / f"{name}.npy", value)
         assert self._process.stdin and self._process.stdout
         print(
-            json.dumps({"command": command, **arguments}, default=str),
+            json.dumps({"command": command, **self._defaults, **arguments}, default=str),
             file=self._process.stdin,
             flush=True,
         )
@@ -143,6 +148,15 @@ class Ours:
         if "error" in answer:
             raise RuntimeError(answer["error"])
         return answer
+
+    @contextmanager
+    def forked(self) -> Iterator[None]:
+        """Run commands in a copy of the process, which is then dropped. It needs threads=1."""
+        self.call("fork")
+        try:
+            yield
+        finally:
+            self.call("exit")
 
     def build(self, case: Case, index: str = "APS") -> dict[str, Any]:
         return self.call(
@@ -165,6 +179,26 @@ class Ours:
         return Result(labels, answer["seconds"], answer["vectors"], latencies)
 
 
+def saved_index(
+    name: str, factory: str = "", rows: int | None = None, runner: Path = RUNNER
+) -> Path:
+    """Return the file of an index on a set's first rows, which has met no query.
+
+    It is cached until the runner's library is built again, as it holds that library's calibration.
+    """
+    data = ensure(name)
+    factory = factory or f"IVF{data.nlist},APS"
+    library = runner.resolve().parent.parent / "lib" / "libfaiss_aps.so"
+    folder = CACHE / f"indexes-{zlib.crc32(bytes(library)):08x}"
+    path = folder / f"{data.folder}-{data.metric}-{rows or 'all'}-{factory}"
+    if not path.exists() or path.stat().st_mtime < library.stat().st_mtime:
+        folder.mkdir(exist_ok=True)
+        with Ours(runner) as ours:
+            ours.call("build", base=data.load()[0][:rows], metric=data.metric, index=factory)
+            ours.call("save", path=path)
+    return path
+
+
 def stock_search(
     index: Any, queries: Matrix, k: int, params: Any, single: bool = False, threads: int = CORES
 ) -> Result:
@@ -185,12 +219,13 @@ def stock_search(
         for i in range(0, len(queries), step)
     ]
     faiss.cvar.indexIVF_stats.reset()
-    start = time.perf_counter()
+    times = [time.perf_counter()]
     for call in calls:
         index.search_c(*call)
-    seconds = time.perf_counter() - start
+        times.append(time.perf_counter())
     faiss.omp_set_num_threads(CORES)
-    return Result(labels, seconds, faiss.cvar.indexIVF_stats.ndis / len(queries), np.empty(0))
+    vectors = faiss.cvar.indexIVF_stats.ndis / len(queries)
+    return Result(labels, times[-1] - times[0], vectors, np.diff(times))
 
 
 def least(most: int, enough: Callable[[int], bool], start: int = 1) -> int:
@@ -239,6 +274,12 @@ def tune_nprobe(
     return faiss.SearchParametersIVF(nprobe=nprobe, sel=selector), float(1 - spare / nprobe)
 
 
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def interleave(
     runs: Sequence[Callable[[], Result]], rounds: int = 3, pause: float = 0.25
 ) -> list[float]:
@@ -249,6 +290,27 @@ def interleave(
             time.sleep(pause)  # The other process's idle OpenMP threads spin for 0.2 s.
             own.append(run().seconds)
     return [float(np.median(own)) for own in seconds]
+
+
+def take_turns(
+    searches: Sequence[Callable[[Matrix], Result]], queries: Matrix, step: int = 250
+) -> list[Result]:
+    """Give each search the queries once, `step` of them at a turn, and join what each returns."""
+    parts: list[list[Result]] = [[] for _ in searches]
+    sides = list(zip(parts, searches, strict=True))
+    for first in range(0, len(queries), step):
+        for own, search in sides:
+            own.append(search(queries[first : first + step]))
+        sides.reverse()  # No side always goes first.
+    return [
+        Result(
+            np.concatenate([part.labels for part in own]),
+            sum(part.seconds for part in own),
+            float(np.average([p.vectors for p in own], weights=[len(p.labels) for p in own])),
+            np.concatenate([part.latencies for part in own]),
+        )
+        for own in parts
+    ]
 
 
 def heap_bytes() -> int:

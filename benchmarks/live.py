@@ -1,4 +1,4 @@
-"""The promise under live conditions: unlike queries, the cost of audits, filters, confidence."""
+"""An index in a steady state: the cost of audits, filters, and the cap geometries."""
 
 import argparse
 from collections.abc import Callable
@@ -24,41 +24,6 @@ from harness import (
 )
 
 K = 10
-SETTLED = 1000  # Recall is counted from this query of a new kind on.
-
-
-def unlike(names: list[str]) -> None:
-    header(
-        f"Recall from query {SETTLED} on (and before it), for queries unlike the stored vectors",
-        "Queries",
-        "Target",
-        "Frozen",
-        "From the start",
-        "After a switch",
-        "After switching back",
-        "Audits",
-    )
-    for odd_name in names or ["phrases", "headwords"]:
-        usual = Case(ensure(odd_name).folder)
-        odd = Truth(usual.base, ensure(odd_name).load()[1], usual.metric)
-        with Ours() as ours:
-            ours.build(usual)
-            path = ours.save()
-
-            def meet(truth: Truth, target: float, ours: Ours = ours) -> str:
-                recalls = truth.recalls(ours.search(truth.queries, K, target=target).labels)
-                return f"{recalls[SETTLED:].mean():.3f} ({recalls[:SETTLED].mean():.3f})"
-
-            for target in (0.8, 0.9, 0.95, 0.99):
-                ours.call("load", path=path)
-                ours.call("set", learning=False)
-                cells = [meet(odd, target)]
-                ours.call("load", path=path)
-                cells.append(meet(odd, target))
-                audits = ours.call("statistics")["audits"]
-                ours.call("load", path=path)
-                meet(usual.truth, target)
-                row(odd_name, target, *cells, meet(odd, target), meet(usual.truth, target), audits)
 
 
 def tenfold(base: Matrix) -> Matrix:
@@ -166,27 +131,6 @@ def filters(names: list[str]) -> None:
                 row(name, label, f"{first:.3f}", f"{recall:.3f}", params.nprobe, *cells)
 
 
-def confidence(names: list[str]) -> None:
-    goals = [(10, 0.9), (10, 0.95), (100, 0.9), (100, 0.99)]
-    header(
-        "The share of queries that reach the target, at confidence 0.9",
-        "Set",
-        *(f"k = {k}, {t}" for k, t in goals),
-    )
-    for name in names or [*MAIN_SETS, "phrases", "headwords"]:
-        case = Case(name)
-        with Ours() as ours:
-            ours.build(case)
-            passes = ((ours.search(case.queries, k, target=t, confidence=0.9), t) for k, t in goals)
-            row(
-                name,
-                *(
-                    f"{(case.truth.recalls(p.labels)[SETTLED:] >= t - 1e-9).mean():.3f}"
-                    for p, t in passes
-                ),
-            )
-
-
 def geometries(names: list[str]) -> None:
     header(
         "Recall (vectors read) at k = 10 and target 0.9, by geometry and stop rule",
@@ -221,10 +165,8 @@ def geometries(names: list[str]) -> None:
 
 
 PARTS: dict[str, Callable[[list[str]], None]] = {
-    "unlike": unlike,
     "audit-cost": audit_cost,
     "filters": filters,
-    "confidence": confidence,
     "geometries": geometries,
 }
 

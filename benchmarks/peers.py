@@ -136,7 +136,7 @@ def sweep(worker: Worker, curve: Curve, truth: Truth, before: list[Curve]) -> Cu
 
 
 def sweep_all(case: Case, peers: list[str], builds: dict[str, list[float]]) -> list[Curve]:
-    truth, curves = case.truth.first(SWEEP_QUERIES), list[Curve]()
+    truth, curves = case.truth[:SWEEP_QUERIES], list[Curve]()
     for peer in peers:
         for setting in PEERS[peer].settings(*case.base.shape):
             folder = folder_of(case.name, peer, setting)
@@ -178,7 +178,7 @@ class Cell:
 
 
 def race(case: Case, ours: Worker, curves: list[Curve]) -> Iterator[Cell]:
-    truth = case.truth.first(RACE_QUERIES)
+    truth = case.truth[:RACE_QUERIES]
     with ExitStack() as stack:
         workers: dict[Path, Worker] = {}
         for k, target in product(KS, TARGETS):
@@ -257,7 +257,7 @@ def main() -> None:
         shutil.rmtree(folder_of(name, OURS, setting), ignore_errors=True)
         with Worker(name, OURS, setting) as ours:
             raced = list(race(case, ours, curves))
-            few = case.truth.first(RACE_QUERIES)
+            few = case.truth[:RACE_QUERIES]
             own = [
                 (ours.recall(few, KS[0], t, 1)[0], ours.run(few, KS[0], t, 1, "single").seconds)
                 for t in (0.8, 0.9, 0.95, 0.98, 0.99)

@@ -5,8 +5,11 @@
 #include <faiss_aps/faiss_aps.h>
 #include <malloc.h>
 #include <omp.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <memory>
@@ -38,6 +41,15 @@ void dump(const std::string& path, const std::vector<T>& values) {
              static_cast<std::streamsize>(sizeof(T) * values.size()));
 }
 
+// The child answers "fork" and the commands that follow. The parent answers the child's "exit".
+json fork_and_wait() {
+  const pid_t child = fork();
+  int status = 0;
+  if (child < 0 || (child > 0 && (waitpid(child, &status, 0) < 0 || status != 0)))
+    throw std::runtime_error("the forked runner failed");
+  return json::object();
+}
+
 class Runner {
  public:
   json run(const json& command) {
@@ -48,11 +60,14 @@ class Runner {
     if (name == "save") return save(command);
     if (name == "set") return set(command);
     if (name == "search") return search(command);
+    if (name == "calibrate") return calibrate(command);
     if (name == "refill") return refill(command);
     if (name == "add") return add(command);
     if (name == "remove") return remove(command);
     if (name == "maintenance") return maintenance(command);
     if (name == "statistics") return statistics();
+    if (name == "fork") return fork_and_wait();
+    if (name == "exit") std::_Exit(0);
     throw std::runtime_error("unknown command " + name);
   }
 
@@ -106,6 +121,12 @@ class Runner {
       if (command.value("rule", "") == "quake") options.stop_rule = faiss_aps::StopRuleKind::quake;
       adaptive.set_probe_options(options);
     }
+    return json::object();
+  }
+
+  json calibrate(const json& command) {
+    const Vectors queries = read_matrix<float>(command.at("queries"));
+    faiss_aps::calibrate(index_.get(), queries.n(), queries[0]);
     return json::object();
   }
 

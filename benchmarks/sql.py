@@ -9,7 +9,6 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,7 @@ import numpy as np
 import sqlite_vec
 
 from datasets import Matrix
-from harness import Case, Result, Truth, header, interleave, row
+from harness import Case, Result, Truth, header, interleave, row, timed
 
 # Only an installed extension loads beside the C++ runtime that NumPy brings.
 INSTALLED = Path(__file__).parent.parent / "build" / "prefix" / "lib" / "faiss_aps_sqlite.so"
@@ -36,12 +35,6 @@ def connect(path: Path, extension: str = EXTENSION) -> sqlite3.Connection:
     db.load_extension(extension)
     db.execute("pragma synchronous = off")  # Our work is what is timed, and not the disk's.
     return db
-
-
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def fill(db: sqlite3.Connection, module: str, base: Matrix) -> None:
