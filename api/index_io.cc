@@ -53,7 +53,7 @@ void write_index(const faiss::Index* index, faiss::IOWriter* writer) {
     write_as_stock(*index, *writer);
     return;
   }
-  leaf.steadily([&] {
+  leaf.under_writer_lock([&] {
     SavedState ours = gather(leaf);  // first, since bringing it up to date may change `nprobe`
     const Core& core = leaf.adaptive()->core();
     // Searches may be reading the field, so only the file gets what the audits ask for.
@@ -105,7 +105,7 @@ void write_layout(const faiss::Index& index, faiss::IOWriter& writer) {
   if (!has_layout(&index))
     fail("only an index such as \"Maintain,IVF,APS\" has a layout: save this one whole");
   const Leaf leaf = only_leaf(&index);
-  leaf.steadily([&] { write_layout_file(writer, leaf.adaptive()->ivf(), gather(leaf)); });
+  leaf.under_writer_lock([&] { write_layout_file(writer, leaf.adaptive()->ivf(), gather(leaf)); });
 }
 
 faiss::Index* read_layout(faiss::IOReader& reader, int d, NextRow next_row) {
@@ -120,7 +120,7 @@ faiss::Index* clone_index(const faiss::Index* index) {
   if (leaf.adaptive() == nullptr) return clone_as_stock(*index).release();
   SavedState ours;
   std::unique_ptr<faiss::Index> copy;
-  leaf.steadily([&] {
+  leaf.under_writer_lock([&] {
     ours = gather(leaf);
     if (const Originals* originals = leaf.adaptive()->core().storage.originals.get())
       ours.originals = originals->clone();

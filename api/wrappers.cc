@@ -104,8 +104,8 @@ void Leaf::among_readers(absl::FunctionRef<void()> work) const {
   maintained() != nullptr ? maintained()->maintainer().read([&](Core&) { work(); }) : work();
 }
 
-void Leaf::steadily(absl::FunctionRef<void()> work) const {
-  maintained() != nullptr ? maintained()->maintainer().steadily(work) : work();
+void Leaf::under_writer_lock(absl::FunctionRef<void()> work) const {
+  maintained() != nullptr ? maintained()->maintainer().under_writer_lock(work) : work();
 }
 
 std::vector<Leaf> replaceable_leaves(faiss::Index*& root) {
@@ -133,7 +133,7 @@ void set_recall_target(faiss::Index* index, float target) {
   check_goal({target});
   for (const Leaf& leaf : found) {
     Core& core = leaf.adaptive()->core();
-    leaf.steadily([&] {
+    leaf.under_writer_lock([&] {
       core.refresh();
       core.fidelity->check(kUsualK, {target}, true);
     });

@@ -52,7 +52,7 @@ struct Leaf {
   /// user.
   void exclusively(absl::FunctionRef<void()> work) const;
   void among_readers(absl::FunctionRef<void()> work) const;
-  void steadily(absl::FunctionRef<void()> work) const;
+  void under_writer_lock(absl::FunctionRef<void()> work) const;
 };
 
 /// In a fixed order. `root` is the slot of the outermost index.

@@ -39,9 +39,9 @@ int guarded(FaissApsCall* call, absl::FunctionRef<void()> work) {
 }
 
 void check_rows(int64_t n, const void* x, int64_t width, const char* name) {
-  constexpr int64_t kMostNumbers = std::numeric_limits<int64_t>::max() / sizeof(int64_t);
+  constexpr int64_t kMaxNumbers = std::numeric_limits<int64_t>::max() / sizeof(int64_t);
   if (n < 0) fail("n is %d, and must not be negative", n);
-  if (width > 0 && n > kMostNumbers / width)
+  if (width > 0 && n > kMaxNumbers / width)
     fail("`%s` cannot have %d rows of %d: no memory is that large", name, n, width);
   if (n > 0) required(x, name);
 }

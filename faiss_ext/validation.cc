@@ -67,10 +67,10 @@ faiss::idx_t shifted_id(faiss::idx_t id, faiss::idx_t shift) {
 void check_options(const ProbeOptions& options) {
   if (!options.geometry)
     fail("the geometry is null: the built-in ones are cell, bisector, quake and spherical");
-  constexpr float kMostDimension = 1e6;
-  if (!(options.fixed_dimension >= 0 && options.fixed_dimension <= kMostDimension)) {
+  constexpr float kMaxDimension = 1e6;
+  if (!(options.fixed_dimension >= 0 && options.fixed_dimension <= kMaxDimension)) {
     fail("fixed dimension %g is outside the valid range 0 to %g", options.fixed_dimension,
-         kMostDimension);
+         kMaxDimension);
   }
 }
 

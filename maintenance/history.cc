@@ -52,12 +52,12 @@ Snapshot History::snapshot() const {
 }
 
 void History::follow(std::span<const ListId> ids, size_t first_new,
-                     std::span<const Bequest> bequests) {
+                     std::span<const AccessTransfer> transfers) {
   const MutexLock lock(mutex_);
   for (Half& half : halves_) {
     half.counts.resize(storage_.ids.limit());
     for (const ListId id : ids.subspan(first_new)) half.counts[id] = 0;
-    for (const auto& [from, to, share] : bequests)
+    for (const auto& [from, to, share] : transfers)
       half.counts[ids[to]] += static_cast<float>(share) * half.counts[ids[from]];
   }
 }

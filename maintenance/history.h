@@ -42,14 +42,15 @@ class History final : public SearchObserver {
   Snapshot snapshot() const;
 
   /// List `to` gets this share of the count of list `from`, by their numbers before any is dropped.
-  struct Bequest {
+  struct AccessTransfer {
     size_t from;
     size_t to;
     double share;
   };
 
   /// Follows a reshaping. `ids` are by those numbers, and the new lists are from `first_new` on.
-  void follow(std::span<const ListId> ids, size_t first_new, std::span<const Bequest> bequests);
+  void follow(std::span<const ListId> ids, size_t first_new,
+              std::span<const AccessTransfer> transfers);
 
  private:
   struct Half {

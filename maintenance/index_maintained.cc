@@ -91,31 +91,31 @@ void IndexMaintained::range_search(idx_t n, const float* x, float radius,
       [&](Core& core) { searching::range_search(core, n, x, radius, *result, params); });
 }
 
-void IndexMaintained::reconstruct(idx_t key, float* recons) const {
+void IndexMaintained::reconstruct(idx_t distance, float* recons) const {
   maintainer_->read([&](Core& core) {
     core.refresh();
     const auto& places = core.ivf.direct_map.hashtable;
-    const auto place = places.find(key);
-    if (place == places.end()) fail("id %d is not in the index", key);
+    const auto place = places.find(distance);
+    if (place == places.end()) fail("id %d is not in the index", distance);
     core.storage.store().copy_vector(unpack(place->second), recons);
   });
 }
 
 MaintenanceReport IndexMaintained::totals() const {
   MaintenanceReport totals;
-  maintainer_->steadily([&] { totals = maintainer_->totals(); });
+  maintainer_->under_writer_lock([&] { totals = maintainer_->totals(); });
   return totals;
 }
 
 MaintenanceOptions IndexMaintained::maintenance_options() const {
   MaintenanceOptions options;
-  maintainer_->steadily([&] { options = maintainer_->scheduler().state.options; });
+  maintainer_->under_writer_lock([&] { options = maintainer_->scheduler().state.options; });
   return options;
 }
 
 void IndexMaintained::set_maintenance_options(const MaintenanceOptions& options) {
   check_options(options);
-  maintainer_->steadily([&] {
+  maintainer_->under_writer_lock([&] {
     maintainer_->scheduler().state.options = options;
     maintainer_->scheduler().forget();
   });
@@ -123,7 +123,7 @@ void IndexMaintained::set_maintenance_options(const MaintenanceOptions& options)
 
 std::optional<LatencyTable> IndexMaintained::latency_table() const {
   std::optional<LatencyTable> table;
-  maintainer_->steadily([&] { table = maintainer_->scheduler().latency(); });
+  maintainer_->under_writer_lock([&] { table = maintainer_->scheduler().latency(); });
   return table;
 }
 

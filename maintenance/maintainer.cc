@@ -18,7 +18,7 @@ namespace faiss_aps {
 namespace {
 
 // Lossy codes are trained once and kept for good, so they wait for a fair sample.
-constexpr size_t kLeastForCodes = 4096;
+constexpr size_t kMinForCodes = 4096;
 
 Adaptive& settings_of(faiss::IndexIVF& ivf, std::optional<maintenance::Attachment>& attachment) {
   maintenance::check_maintainable(ivf);
@@ -49,7 +49,7 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
     graph_ = {graph->hnsw.nb_neighbors(1), graph->hnsw.efSearch, graph->hnsw.efConstruction};
   }
   ivf.set_direct_map_type(faiss::DirectMap::Hashtable);
-  if (!ivf.is_trained) open_nursery();
+  if (!ivf.is_trained) open_buffer();
   outer_.ntotal = ivf.ntotal;
   outer_.is_trained = ivf.is_trained;  // It can do without, but wrappers train only what says no.
   totals_.lists_before = totals_.lists_after = ivf.nlist;
@@ -72,12 +72,12 @@ void Maintainer::prepare() {
 }
 
 void Maintainer::read(absl::FunctionRef<void(Core&)> work) {
-  const ThreadLimit limit(settings_.max_threads);  // for the nursery's sake
+  const ThreadLimit limit(settings_.max_threads);  // for the pre-training buffer's sake
   const ReaderLock among_readers(lock_);
   work(active());
 }
 
-void Maintainer::steadily(absl::FunctionRef<void()> work) {
+void Maintainer::under_writer_lock(absl::FunctionRef<void()> work) {
   const WriterLock only_writer(lock_);
   work();
 }
@@ -107,19 +107,19 @@ void Maintainer::write(absl::FunctionRef<size_t()> change) {
 size_t Maintainer::least_to_train() const {
   const auto* with_pq = dynamic_cast<const faiss::IndexIVFPQ*>(&ivf_);
   return core_.storage.codec->lossy()
-             ? std::max(kLeastForCodes, with_pq != nullptr ? 4 * with_pq->pq.ksub : 0)
+             ? std::max(kMinForCodes, with_pq != nullptr ? 4 * with_pq->pq.ksub : 0)
              : 1;
 }
 
-void Maintainer::open_nursery() {
+void Maintainer::open_buffer() {
   auto quantizer = std::make_unique<faiss::IndexFlat>(ivf_.d, ivf_.metric_type);
   quantizer->add(1, std::vector<float>(ivf_.d).data());
-  nursery_ = std::make_unique<IndexIVFFlatAPS>(quantizer.get(), ivf_.d, 1, ivf_.metric_type);
-  nursery_->own_fields = quantizer.release() != nullptr;
-  nursery_->recall_target = 1;
-  nursery_->set_direct_map_type(faiss::DirectMap::Hashtable);
+  buffer_ = std::make_unique<IndexIVFFlatAPS>(quantizer.get(), ivf_.d, 1, ivf_.metric_type);
+  buffer_->own_fields = quantizer.release() != nullptr;
+  buffer_->recall_target = 1;
+  buffer_->set_direct_map_type(faiss::DirectMap::Hashtable);
   // It is never calibrated, so it is exact at any target.
-  nursery_->core().observer = &history_;
+  buffer_->core().observer = &history_;
 }
 
 void Maintainer::train_now(idx_t n, const float* x) {
@@ -143,25 +143,25 @@ void Maintainer::train_now(idx_t n, const float* x) {
   writing::train(core_, n, x);
 }
 
-// Trains on what the nursery holds, unless that is done, and moves it in.
-void Maintainer::leave_nursery() {
+// Trains on what the pre-training buffer holds, unless that is done, and moves it in.
+void Maintainer::empty_buffer() {
   std::vector<idx_t> ids;
   std::vector<float> vectors;
-  export_vectors(nursery_->core(), ids, vectors);
+  export_vectors(buffer_->core(), ids, vectors);
   const auto n = static_cast<idx_t>(ids.size());
   if (!ivf_.is_trained) train_now(n, vectors.data());
-  core_.ids.note(nursery_->core().ids.next - 1);
+  core_.ids.note(buffer_->core().ids.next - 1);
   writing::add(core_, n, vectors.data(), ids.data(), nullptr);  // Nothing may fail after this.
-  nursery_ = nullptr;
+  buffer_ = nullptr;
 }
 
 void Maintainer::train(idx_t n, const float* x) {
   check_vectors(n, x, ivf_.d, "train on");
   const WriterLock only_writer(lock_);
   write([&] {
-    if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
+    if (buffer_ && static_cast<size_t>(n) >= least_to_train()) {
       if (!ivf_.is_trained) train_now(n, x);
-      leave_nursery();
+      empty_buffer();
     }
     return 0;
   });
@@ -178,20 +178,21 @@ void Maintainer::put(idx_t n, const float* x, const idx_t* ids, IfPresent if_pre
   if (replace && n > 0 && ids == nullptr) fail("upsert needs an id for each vector");
   const ThreadLimit limit(settings_.max_threads);
   core_.refresh();
-  if (nursery_) {
+  if (buffer_) {
     check_before_training(ivf_, n, x);
   } else {
     scheduler_.make_room(n, x);
   }
   write([&] {
-    // The nursery does not know that an index with originals will take each id only once.
+    // The pre-training buffer does not know that an index with originals will take each id only
+    // once.
     const bool must_be_new = if_present == IfPresent::refuse ||
-                             (!replace && nursery_ && core_.storage.originals != nullptr);
+                             (!replace && buffer_ && core_.storage.originals != nullptr);
     if (must_be_new && ids != nullptr)
       check_new(active().ivf.direct_map, {ids, static_cast<size_t>(n)});
-    if (nursery_ && static_cast<size_t>(n) >= least_to_train()) {
+    if (buffer_ && static_cast<size_t>(n) >= least_to_train()) {
       if (!ivf_.is_trained) train_now(n, x);
-      leave_nursery();
+      empty_buffer();
     }
     if (replace) {
       writing::update(active(), n, ids, x, if_present == IfPresent::required);
@@ -249,9 +250,9 @@ void Maintainer::export_vectors(Core& core, std::vector<idx_t>& ids, std::vector
 
 MaintainerState Maintainer::state() {
   MaintainerState state{scheduler_.state, automatic_nlist_, graph_};
-  if (nursery_) {
-    export_vectors(nursery_->core(), state.waiting_ids, state.waiting);
-    state.last_id = nursery_->core().ids.next - 1;
+  if (buffer_) {
+    export_vectors(buffer_->core(), state.waiting_ids, state.waiting);
+    state.last_id = buffer_->core().ids.next - 1;
   }
   return state;
 }
@@ -263,11 +264,11 @@ void Maintainer::restore(MaintainerState state) {
   if (state.automatic_nlist) choose_nlist();
   graph_ = state.graph;
   outer_.is_trained = outer_.is_trained || !state.waiting_ids.empty();
-  if (!state.waiting_ids.empty() && !nursery_) open_nursery();
-  if (nursery_) {
-    nursery_->add_with_ids(static_cast<idx_t>(state.waiting_ids.size()), state.waiting.data(),
-                           state.waiting_ids.data());
-    nursery_->core().ids.note(state.last_id);
+  if (!state.waiting_ids.empty() && !buffer_) open_buffer();
+  if (buffer_) {
+    buffer_->add_with_ids(static_cast<idx_t>(state.waiting_ids.size()), state.waiting.data(),
+                          state.waiting_ids.data());
+    buffer_->core().ids.note(state.last_id);
   }
   outer_.ntotal = active().ivf.ntotal;
 }

@@ -42,7 +42,7 @@ class Maintainer {
   void exclusively(absl::FunctionRef<void()> work);
 
   /// Runs with no other writer, while searches go on.
-  void steadily(absl::FunctionRef<void()> work);
+  void under_writer_lock(absl::FunctionRef<void()> work);
 
   void train(idx_t n, const float* x);
   void add(idx_t n, const float* x, const idx_t* ids, IfPresent if_present);
@@ -52,23 +52,23 @@ class Maintainer {
   MaintenanceReport maintain(const MaintainOptions& options);
   void set_background(bool on);
 
-  // These need steadily() or exclusively().
+  // These need under_writer_lock() or exclusively().
   maintenance::Scheduler& scheduler() { return scheduler_; }
   const MaintenanceReport& totals() const { return totals_; }
   MaintainerState state();
   void restore(MaintainerState state);
 
-  /// All ids and vectors, as well as they are known. Needs read() or steadily().
+  /// All ids and vectors, as well as they are known. Needs read() or under_writer_lock().
   static void export_vectors(Core& core, std::vector<idx_t>& ids, std::vector<float>& vectors);
 
  private:
-  Core& active() { return nursery_ ? nursery_->core() : core_; }
+  Core& active() { return buffer_ ? buffer_->core() : core_; }
 
   // maintainer.cc
   size_t least_to_train() const;
   void train_now(idx_t n, const float* x);
-  void open_nursery();
-  void leave_nursery();
+  void open_buffer();
+  void empty_buffer();
   void put(idx_t n, const float* x, const idx_t* ids, IfPresent if_present);
   void write(absl::FunctionRef<size_t()> change);
 
@@ -87,7 +87,7 @@ class Maintainer {
   Adaptive& settings_;
   Core& core_;
   // Holds the vectors, exactly, until the index can be trained.
-  std::unique_ptr<IndexIVFFlatAPS> nursery_;
+  std::unique_ptr<IndexIVFFlatAPS> buffer_;
   std::optional<GraphOptions> graph_;
   bool automatic_nlist_ = false;
 

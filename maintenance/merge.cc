@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kSample = 32;
 // Vectors may go to lists this much farther than those lists' own. Beyond it, the receiver's shape
 // would no longer tell queries what it holds.
-constexpr double kMostStretch = 3;
+constexpr double kMaxStretch = 3;
 
 // Of a list's readers, only those that did not read the receiver add to its access, and only so far
 // as what moved makes it worth reading.
@@ -20,7 +20,8 @@ Load gain(Load list, Load receiver, double share, double strangers) {
   return {moved, strangers * list.access * moved / (list.size + receiver.size)};
 }
 
-// The `strangers` that a split at this alpha assumes between its halves: see Replay::strangers().
+// The `strangers` that a split at this alpha assumes between its halves: see
+// QueryReplay::strangers().
 double split_strangers(double alpha) { return 2 * (1 / alpha - 1); }
 
 }  // namespace
@@ -31,8 +32,8 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
   if (now.store().centroids().size() < 2) return false;
   if (load.size == 0) {
     out.action.delta = -now.latency.per_list;
-    // An anchor that no other list has is part of the training, and later vectors may need it. It
-    // goes only if the data has left it, and has left many.
+    // An encoding centroid that no other list has is part of the training, and later vectors may
+    // need it. It goes only if the data has left it, and has left many.
     const ListShapes& shapes = now.store().shapes();
     constexpr size_t kListsPerEmpty = 5;
     if (shapes.turnover(list) > 0 &&
@@ -60,7 +61,7 @@ void verify_merge(const Situation& now, Proposal& proposal) {
     action.reason = "it is empty";
     return;
   }
-  const auto [centroids, shapes] = now.layout();
+  const auto [centroids, shapes] = now.lists();
   const size_t d = centroids.d();
   std::vector<float> sample = now.sample(action.list, kSample);
   const size_t count = sample.size() / d;
@@ -89,7 +90,7 @@ void verify_merge(const Situation& now, Proposal& proposal) {
 
   for (const auto& [list, share] : shares) proposal.receiver_lists.push_back(list);
   const std::vector<double> strangers =
-      now.replay.strangers(now.layout(), action.list, proposal.receiver_lists);
+      now.replay.strangers(now.lists(), action.list, proposal.receiver_lists);
   bool overfills = false;
   for (const size_t list : proposal.receiver_lists) {
     // Never less than a split of the result would assume, or the two would undo each other.
@@ -99,14 +100,14 @@ void verify_merge(const Situation& now, Proposal& proposal) {
         now.load(list), gain(load, now.load(list), shares[list], strange));
     const Load after{before.size + gained.size, before.access + gained.access};
     overfills = overfills || (gained.size > before.size / 10 &&
-                              (after.size > (kMostOverMean - 1) * now.mean_size() ||
+                              (after.size > (kMaxOverMean - 1) * now.mean_size() ||
                                split_delta(now.latency, after, 2, now.alpha) < 0));
   }
   action.delta = merge_delta(now.latency, load, proposal.receivers);
   if (proposal.forced) {
     action.committed = true;
     action.reason = "it is under a quarter of the usual size";
-  } else if (stretched > kMostStretch * usual) {
+  } else if (stretched > kMaxStretch * usual) {
     action.reason = "its vectors are far from every other list";
   } else if (overfills) {
     action.reason = "a receiver would need splitting";

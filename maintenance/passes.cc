@@ -19,7 +19,7 @@ constexpr size_t kCreditPerWrite = 6;
 // One commit handles about this many vectors, so that searches wait only briefly.
 constexpr size_t kRoundBudget = 16384;
 // Looking for work reads every list's size and count, so it waits for as much credit.
-constexpr size_t kLeastCredit = 2048;
+constexpr size_t kMinCredit = 2048;
 // Putting a centroid into a graph costs about as much as moving this many vectors.
 constexpr size_t kGraphCost = 100;
 
@@ -54,7 +54,7 @@ std::string summarise(const MaintenanceReport& report, bool dry_run) {
 // Lists are edited under a flat quantizer. The user's kind of graph is built anew once they rest.
 bool Maintainer::lacks_graph() const {
   return graph_ && dynamic_cast<faiss::IndexHNSW*>(ivf_.quantizer) == nullptr &&
-         !is_anchored(core_.storage);
+         !codes_keep_centroid(core_.storage);
 }
 
 void Maintainer::restore_graph() {
@@ -62,7 +62,8 @@ void Maintainer::restore_graph() {
                                                       ivf_.quantizer->metric_type);
   graph->hnsw.efSearch = graph_->ef_search;
   graph->hnsw.efConstruction = graph_->ef_construction;
-  graph->add(static_cast<idx_t>(ivf_.nlist), core_.storage.store().centroids().anchor(0));
+  graph->add(static_cast<idx_t>(ivf_.nlist),
+             core_.storage.store().centroids().encoding_centroid(0));
   const ExclusiveLock alone(lock_);
   ListEditor(core_.storage).swap_quantizer(std::move(graph));
 }
@@ -99,7 +100,7 @@ void Maintainer::record(MaintenanceReport& report, double seconds) {
 bool Maintainer::slice(bool in_background) {
   const auto start = Clock::now();
   MaintenanceReport report;
-  const size_t least = kLeastCredit + 2 * ivf_.nlist;
+  const size_t least = kMinCredit + 2 * ivf_.nlist;
   size_t work = 0;
   if (in_background) {
     credit_ = std::max(kRoundBudget, scheduler_.wanted_budget());
@@ -125,10 +126,10 @@ bool Maintainer::slice(bool in_background) {
 
 // The write is done, so a failure here must not make it look undone. The next pass tries again.
 void Maintainer::after_write(size_t written) noexcept try {
-  if (nursery_) {
-    if (static_cast<size_t>(nursery_->ntotal) < least_to_train()) return;
+  if (buffer_) {
+    if (static_cast<size_t>(buffer_->ntotal) < least_to_train()) return;
     const ExclusiveLock alone(lock_);
-    leave_nursery();
+    empty_buffer();
   }
   const size_t earned = scheduler_.state.options.on_writes ? kCreditPerWrite * written : 0;
   unseen_ += earned;
@@ -160,10 +161,10 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   MaintenanceReport report;
   std::optional<WriterLock> only_writer(lock_);
   report.lists_before = report.lists_after = active().ivf.nlist;
-  if (nursery_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
-    if (!nursery_) scheduler_.calibrate();
+  if (buffer_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
+    if (!buffer_) scheduler_.calibrate();
     report.finished = true;
-    report.summary = nursery_ || ivf_.ntotal == 0
+    report.summary = buffer_ || ivf_.ntotal == 0
                          ? "Nothing to do: the index is so small that it is searched exactly."
                          : "Nothing to do: the policy is none.";
     return report;
@@ -195,7 +196,7 @@ bool Maintainer::background_step() noexcept {
   const ThreadLimit alone(1);  // The other cores are for searches.
   const WriterLock only_writer(lock_);
   try {
-    return !nursery_ && slice(true);
+    return !buffer_ && slice(true);
   } catch (const std::exception& error) {
     note_failure(error);
     return false;
@@ -205,7 +206,7 @@ bool Maintainer::background_step() noexcept {
 void Maintainer::set_background(bool on) {
   auto swapped = on ? std::make_unique<Background>([this] { return background_step(); }) : nullptr;
   // The old thread may be waiting for the lock, so it is joined after the lock is let go.
-  steadily([&] { background_.swap(swapped); });
+  under_writer_lock([&] { background_.swap(swapped); });
 }
 
 }  // namespace faiss_aps

@@ -17,14 +17,14 @@ struct Situation {
   const Core& core;
   const MaintenanceOptions& options;
   const LatencyTable& latency;
-  Replay replay;
+  QueryReplay replay;
   std::vector<double> access;  ///< by list
   double alpha;                ///< as measured on earlier splits
   double usual_size;           ///< for MaintenancePolicy::size_thresholds
-  double least_drift;          ///< of a centre that is worth moving, in squared radii
+  double least_drift;          ///< of a centroid that is worth moving, in squared radii
 
   const ListStore& store() const { return core.storage.store(); }
-  Layout layout() const { return {store().centroids(), store().shapes()}; }
+  ListSet lists() const { return {store().centroids(), store().shapes()}; }
   Load load(size_t list) const {
     return {static_cast<double>(store().shapes().size(list)), access[list]};
   }
@@ -42,17 +42,17 @@ struct Situation {
 /// An action on one list, which is dropped if the action is committed.
 struct Proposal {
   MaintenanceAction action;
-  bool forced = false;         ///< by the list's size, whatever the cost model says
-  std::vector<float> centres;  ///< of the lists that replace it
+  bool forced = false;                   ///< by the list's size, whatever the cost model says
+  std::vector<float> routing_centroids;  ///< of the lists that replace it
   std::vector<Receiver> receivers;
   std::vector<size_t> receiver_lists;
   double readers = 0;  ///< replayed queries behind action.alpha
   double measured_alpha = 0;
-  double drift = 0;  ///< of its centre, in squared radii
+  double drift = 0;  ///< of its centroid, in squared radii
 };
 
 /// No list is larger than this many times the mean after maintenance, unless it cannot be split.
-inline constexpr double kMostOverMean = 4;
+inline constexpr double kMaxOverMean = 4;
 
 /// Estimates. Each returns false if the list needs no such action.
 bool propose_split(const Situation& now, size_t list, Proposal& out);
@@ -63,11 +63,11 @@ void verify_split(const Situation& now, Proposal& proposal);
 void verify_merge(const Situation& now, Proposal& proposal);
 void verify_refinement(const Situation& now, Proposal& proposal);
 
-/// Centres for new lists, if these vectors, about to be added, are from a new region.
-std::vector<float> seed_centres(const ListStore& store, size_t n, const float* x);
+/// Centroids for new lists, if these vectors, about to be added, are from a new region.
+std::vector<float> seed_centroids(const ListStore& store, size_t n, const float* x);
 
 /// Decides where the vectors of the committed proposals go, and which of their neighbours' follow.
-/// `seeds` are the centres of more new lists, which replace none.
+/// `seeds` are the centroids of more new lists, which replace none.
 Reshape reassign(const Core& core, std::span<const Proposal> proposals,
                  std::span<const float> seeds = {});
 

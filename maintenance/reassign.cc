@@ -4,7 +4,7 @@
 
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/selection.h"
-#include "maintenance/centre_set.h"
+#include "maintenance/centroid_set.h"
 #include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
@@ -13,7 +13,7 @@ namespace {
 using faiss::idx_t;
 using Kind = MaintenanceAction::Kind;
 
-// A new centre can win vectors only from lists near it. This many are checked.
+// A new centroid can win vectors only from lists near it. This many are checked.
 constexpr size_t kNeighbours = 16;
 constexpr size_t kBlock = 4096;
 
@@ -25,11 +25,11 @@ struct Moves {
 // Lists that vectors may go to, by the numbers that they have before any list is dropped.
 struct Targets {
   std::vector<idx_t> lists;
-  std::vector<float> centres;
+  std::vector<float> routing_centroids;
 
-  void add(size_t list, const float* centre, size_t d) {
+  void add(size_t list, const float* centroid, size_t d) {
     lists.push_back(static_cast<idx_t>(list));
-    centres.insert(centres.end(), centre, centre + d);
+    routing_centroids.insert(routing_centroids.end(), centroid, centroid + d);
   }
 };
 
@@ -43,25 +43,26 @@ class Reassignment {
     for (const Proposal& proposal : proposals) {
       if (!proposal.action.committed) continue;
       committed_.emplace_back(&proposal, centroids_.size() + change_.parents.size());
-      change_.centres.insert(change_.centres.end(), proposal.centres.begin(),
-                             proposal.centres.end());
-      change_.parents.resize(change_.centres.size() / d_, proposal.action.list);
+      change_.routing_centroids.insert(change_.routing_centroids.end(),
+                                       proposal.routing_centroids.begin(),
+                                       proposal.routing_centroids.end());
+      change_.parents.resize(change_.routing_centroids.size() / d_, proposal.action.list);
       change_.dropped.push_back(proposal.action.list);
       is_dropped_[proposal.action.list] = true;
     }
-    change_.centres.insert(change_.centres.end(), seeds.begin(), seeds.end());
-    change_.parents.resize(change_.centres.size() / d_, Reshape::kNoParent);
+    change_.routing_centroids.insert(change_.routing_centroids.end(), seeds.begin(), seeds.end());
+    change_.parents.resize(change_.routing_centroids.size() / d_, Reshape::kNoParent);
     std::ranges::sort(change_.dropped, std::greater());
   }
 
   Reshape run() {
     Targets all;
-    std::optional<CentreSet> everywhere;
-    if (!is_anchored(core_.storage) && !committed_.empty()) {
+    std::optional<CentroidSet> everywhere;
+    if (!codes_keep_centroid(core_.storage) && !committed_.empty()) {
       for (size_t list = 0; list < centroids_.size() + change_.parents.size(); ++list) {
-        if (list >= centroids_.size() || !is_dropped_[list]) all.add(list, centre(list), d_);
+        if (list >= centroids_.size() || !is_dropped_[list]) all.add(list, centroid(list), d_);
       }
-      everywhere.emplace(centroids_, all.centres);
+      everywhere.emplace(centroids_, all.routing_centroids);
     }
     const auto rivals = find_rivals();
     std::vector<Moves> moves(committed_.size() + rivals.size());
@@ -74,7 +75,8 @@ class Reassignment {
         moves[i] = scatter(proposal->action.list, all, *everywhere);
       } else if (proposal->action.size > 0) {
         const Targets own = heirs(*proposal, first);
-        moves[i] = scatter(proposal->action.list, own, CentreSet(centroids_, own.centres));
+        moves[i] =
+            scatter(proposal->action.list, own, CentroidSet(centroids_, own.routing_centroids));
       }
     });
     for (const Moves& part : moves) {
@@ -85,21 +87,21 @@ class Reassignment {
   }
 
  private:
-  const float* centre(size_t list) const {
+  const float* centroid(size_t list) const {
     return list < centroids_.size() ? centroids_[list]
-                                    : &change_.centres[(list - centroids_.size()) * d_];
+                                    : &change_.routing_centroids[(list - centroids_.size()) * d_];
   }
 
   // The only lists that can take a proposal's codes as they are.
   Targets heirs(const Proposal& proposal, size_t first) const {
     Targets own;
-    for (size_t i = 0; i < proposal.centres.size() / d_; ++i)
-      own.add(first + i, centre(first + i), d_);
-    for (const size_t list : proposal.receiver_lists) own.add(list, centre(list), d_);
+    for (size_t i = 0; i < proposal.routing_centroids.size() / d_; ++i)
+      own.add(first + i, centroid(first + i), d_);
+    for (const size_t list : proposal.receiver_lists) own.add(list, centroid(list), d_);
     return own;
   }
 
-  // For each list that stays, the new centres that may be nearer to some of its vectors.
+  // For each list that stays, the new centroids that may be nearer to some of its vectors.
   std::vector<std::pair<size_t, Targets>> find_rivals() const {
     std::map<size_t, Targets> rivals;
     scan::Router::Scratch scratch;
@@ -107,21 +109,22 @@ class Reassignment {
     for (size_t i = 0; i < change_.parents.size(); ++i) {
       const size_t born = centroids_.size() + i;
       const uint32_t parent = change_.parents[i];
-      // A seed shares no anchor with an old list, and a centre that has not moved wins nothing.
+      // A seed shares no encoding centroid with an old list, and a centroid that has not moved wins
+      // nothing.
       const bool is_seed = parent == Reshape::kNoParent;
-      if (is_seed && is_anchored(core_.storage)) continue;
-      if (!is_seed && std::equal(centre(born), centre(born) + d_, centre(parent))) continue;
-      selection.reset(centroids_.router().distances(centre(born), scratch));
+      if (is_seed && codes_keep_centroid(core_.storage)) continue;
+      if (!is_seed && std::equal(centroid(born), centroid(born) + d_, centroid(parent))) continue;
+      selection.reset(centroids_.router().distances(centroid(born), scratch));
       for (const uint32_t list : selection.next(kNeighbours + 1, probe::kInfinity)) {
         if (!is_dropped_[list] && share_codes(core_.storage, list, parent))
-          rivals[list].add(born, centre(born), d_);
+          rivals[list].add(born, centroid(born), d_);
       }
     }
     return {rivals.begin(), rivals.end()};
   }
 
   // Sends each of a list's vectors to the nearest target.
-  Moves scatter(size_t list, const Targets& targets, const CentreSet& set) const {
+  Moves scatter(size_t list, const Targets& targets, const CentroidSet& set) const {
     const ListView view = core_.storage.store().open(list);
     Moves moves;
     std::vector<float> block;
@@ -144,12 +147,12 @@ class Reassignment {
     const bool by_direction = centroids_.by_direction();
     for (uint32_t i = 0; i < view.size; ++i) {
       const float* x = core_.storage.store().vector(view, i, buffer.data());
-      float best = key_between(x, centroids_[list], d_, by_direction);
+      float best = distance_between(x, centroids_[list], d_, by_direction);
       idx_t winner = -1;
       for (const idx_t rival : rivals.lists) {
-        const float key = key_between(x, centre(rival), d_, by_direction);
-        if (key < best) winner = rival;
-        best = std::min(best, key);
+        const float distance = distance_between(x, centroid(rival), d_, by_direction);
+        if (distance < best) winner = rival;
+        best = std::min(best, distance);
       }
       if (winner < 0) continue;
       moves.from.push_back({static_cast<uint32_t>(list), i});

@@ -5,23 +5,23 @@
 
 namespace faiss_aps::maintenance {
 
-Replay::Replay(std::span<const PastQuery> queries, const CapGeometry& geometry,
-               const LatencyTable& latency)
+QueryReplay::QueryReplay(std::span<const PastQuery> queries, const CapGeometry& geometry,
+                         const LatencyTable& latency)
     // A geometry that measures from the first list's centroid cannot judge one list alone.
     : queries_(geometry.needs_gaps() ? queries.first(0) : queries),
       geometry_(geometry),
       latency_(latency) {}
 
-double Replay::margin(const PastQuery& query, Layout layout, size_t list) const {
+double QueryReplay::margin(const PastQuery& query, ListSet lists, size_t list) const {
   const float distance2 =
-      scan::squared_distance(query.point.data(), layout.centroids[list], query.point.size());
-  const Cell cell = layout.shapes.cell(list, distance2, query.length);
+      scan::squared_distance(query.point.data(), lists.centroids[list], query.point.size());
+  const Cell cell = lists.shapes.cell(list, distance2, query.length);
   float offset = 0;
   geometry_.offsets(query.footprint.ball, {&cell, 1}, {&offset, 1});
   return query.footprint.slope * (probe::clamp_offset(offset) - query.footprint.threshold);
 }
 
-Replay::Split Replay::split(Layout now, size_t parent, Layout children) const {
+QueryReplay::Split QueryReplay::split(ListSet now, size_t parent, ListSet children) const {
   // A list that was nearly read counts too: one of its children may be worth reading.
   constexpr double kNearly = -3;
   const auto size = static_cast<double>(now.shapes.size(parent));
@@ -52,8 +52,8 @@ Replay::Split Replay::split(Layout now, size_t parent, Layout children) const {
   return out;
 }
 
-std::vector<double> Replay::strangers(Layout now, size_t list,
-                                      std::span<const size_t> others) const {
+std::vector<double> QueryReplay::strangers(ListSet now, size_t list,
+                                           std::span<const size_t> others) const {
   constexpr double kPriorReaders = 4;
   std::vector<double> shares(others.size(), kPriorReaders / 2);
   double readers = kPriorReaders;

@@ -2,8 +2,8 @@
 //
 // A query reads a list if its answers there are worth more than the time. By the query's footprint
 // that worth is lambda(size) * exp(margin), the margin being how far the list scores above the stop
-// level. A list that is skipped costs its worth instead, since recall must be made up elsewhere. So
-// costs are compared at equal recall.
+// threshold. A list that is skipped costs its worth instead, since recall must be made up
+// elsewhere. So costs are compared at equal recall.
 #pragma once
 
 #include <cstddef>
@@ -16,15 +16,15 @@
 namespace faiss_aps::maintenance {
 
 /// A set of lists, real or proposed.
-struct Layout {
+struct ListSet {
   const Centroids& centroids;
   const ListShapes& shapes;
 };
 
-class Replay {
+class QueryReplay {
  public:
-  Replay(std::span<const PastQuery> queries, const CapGeometry& geometry,
-         const LatencyTable& latency);
+  QueryReplay(std::span<const PastQuery> queries, const CapGeometry& geometry,
+              const LatencyTable& latency);
 
   struct Split {
     double readers = 0;  ///< of the parent, among the queries
@@ -33,13 +33,13 @@ class Replay {
   };
 
   /// `children` describes a sample of the parent's vectors.
-  Split split(Layout now, size_t parent, Layout children) const;
+  Split split(ListSet now, size_t parent, ListSet children) const;
 
   /// The share of a list's readers that do not read each of the others. With few readers, a half.
-  std::vector<double> strangers(Layout now, size_t list, std::span<const size_t> others) const;
+  std::vector<double> strangers(ListSet now, size_t list, std::span<const size_t> others) const;
 
  private:
-  double margin(const PastQuery& query, Layout layout, size_t list) const;
+  double margin(const PastQuery& query, ListSet lists, size_t list) const;
 
   std::span<const PastQuery> queries_;
   const CapGeometry& geometry_;

@@ -21,7 +21,7 @@ using Kind = MaintenanceAction::Kind;
 // these factors, or all of its vectors have been replaced.
 constexpr double kChanged = 1.25;
 constexpr double kMoreRead = 4;
-// A centre is checked when this share of its list has come or gone.
+// A centroid is checked when this share of its list has come or gone.
 constexpr double kDrifted = 0.25;
 // It is moved if it is this share of the squared radius off. Small moves are many and gain little,
 // so writes leave them.
@@ -29,8 +29,8 @@ constexpr double kQuickDrift = 0.012;
 constexpr double kThoroughDrift = 0.002;
 
 // Earlier splits may not rule out later ones, or nothing would ever measure alpha again.
-constexpr double kMostAlpha = 0.85;
-constexpr double kLeastAlpha = 0.6;
+constexpr double kMaxAlpha = 0.85;
+constexpr double kMinAlpha = 0.6;
 // Handling a list at all costs about as much as moving this many vectors.
 constexpr size_t kPerAction = 64;
 
@@ -196,7 +196,7 @@ std::vector<Proposal> Scheduler::choose(const Situation& now, size_t budget) {
 }
 
 void Scheduler::note_results(const Situation& now, std::span<const Proposal> proposals) {
-  constexpr double kMostReaders = 2000;  // Older splits fade.
+  constexpr double kMaxReaders = 2000;  // Older splits fade.
   for (const Proposal& proposal : proposals) {
     const MaintenanceAction& action = proposal.action;
     Note& note = this->note(action.list);
@@ -212,14 +212,14 @@ void Scheduler::note_results(const Situation& now, std::span<const Proposal> pro
     const double weight = std::min(proposal.readers, 20.0);
     state.alpha =
         std::lerp(state.alpha, proposal.measured_alpha, weight / (weight + state.alpha_readers));
-    state.alpha_readers = std::min(kMostReaders, state.alpha_readers + weight);
+    state.alpha_readers = std::min(kMaxReaders, state.alpha_readers + weight);
   }
 }
 
 size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposals) {
   const Reshape change = reassign(core_, proposals);
   if (change.dropped.empty()) return 0;
-  std::vector<History::Bequest> bequests;
+  std::vector<History::AccessTransfer> transfers;
   std::vector<Note> born;
   for (const Proposal& proposal : proposals) {
     const MaintenanceAction& action = proposal.action;
@@ -228,23 +228,23 @@ size_t Scheduler::commit(const Situation& now, std::span<const Proposal> proposa
     const bool is_young =
         now.store().shapes().turnover(action.list) < note(action.list).may_merge_after;
     for (size_t i = 0; i < action.ways; ++i) {
-      bequests.push_back({action.list, now.access.size() + born.size(), share});
-      // The centres of a split come from a sample, so they get one check at once.
+      transfers.push_back({action.list, now.access.size() + born.size(), share});
+      // The centroids of a split come from a sample, so they get one check at once.
       born.push_back(
           {.may_merge_after = action.ways > 1 || is_young ? 2 * action.size / action.ways : 0,
            .turnover = action.ways > 1 ? 0 : kUnborn});
     }
     for (size_t i = 0; i < proposal.receivers.size(); ++i) {
-      bequests.push_back({action.list, proposal.receiver_lists[i],
-                          proposal.receivers[i].gained.access / action.access});
+      transfers.push_back({action.list, proposal.receiver_lists[i],
+                           proposal.receivers[i].gained.access / action.access});
     }
   }
-  apply(change, born, bequests);
+  apply(change, born, transfers);
   return change.from.size();
 }
 
 void Scheduler::apply(const Reshape& change, std::span<const Note> born,
-                      std::span<const History::Bequest> bequests) {
+                      std::span<const History::AccessTransfer> transfers) {
   std::vector<Note> notes = std::exchange(notes_, {});  // They would be wrong after a failure.
   const size_t first_new = core_.ivf.nlist;
   std::vector<ListId> ids;
@@ -252,7 +252,7 @@ void Scheduler::apply(const Reshape& change, std::span<const Note> born,
     const ExclusiveLock alone(lock_);
     const absl::Cleanup catch_up = [this] { core_.prepare(); };
     ids = writing::reshape(core_, change);
-    history_.follow(ids, first_new, bequests);
+    history_.follow(ids, first_new, transfers);
   }
   notes.resize(core_.storage.ids.limit());
   for (size_t i = 0; i < born.size(); ++i) {
@@ -268,7 +268,7 @@ void Scheduler::apply(const Reshape& change, std::span<const Note> born,
 
 void Scheduler::make_room(size_t n, const float* x) {
   if (state.options.policy != MaintenancePolicy::cost_model || !state.options.on_writes) return;
-  const std::vector<float> seeds = seed_centres(core_.storage.store(), n, x);
+  const std::vector<float> seeds = seed_centroids(core_.storage.store(), n, x);
   if (seeds.empty()) return;
   const Reshape change = reassign(core_, {}, seeds);
   const size_t count = change.parents.size();
@@ -287,13 +287,13 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   Situation now{core_,
                 state.options,
                 latency,
-                Replay(seen.sample, core_.recall.model().caps.geometry(), latency),
+                QueryReplay(seen.sample, core_.recall.model().caps.geometry(), latency),
                 access_shares(seen),
-                state.options.alpha.value_or(std::clamp(state.alpha, kLeastAlpha, kMostAlpha)),
+                state.options.alpha.value_or(std::clamp(state.alpha, kMinAlpha, kMaxAlpha)),
                 state.usual_size,
                 effort == Effort::quick ? kQuickDrift : kThoroughDrift};
-  constexpr double kLeastUsual = 100;
-  if (state.usual_size == 0) now.usual_size = std::max(kLeastUsual, now.mean_size());
+  constexpr double kMinUsual = 100;
+  if (state.usual_size == 0) now.usual_size = std::max(kMinUsual, now.mean_size());
   report.queries_seen = static_cast<size_t>(seen.queries);
 
   std::vector<Proposal> proposals = choose(now, budget);

@@ -54,8 +54,8 @@ class Scheduler {
   // What keeps a list from being tried again before anything has changed.
   struct Note {
     size_t may_merge_after = 0;  // this much turnover, if it was made by a split
-    size_t turnover = 0;         // when its centre was last known to be right
-    double drift = 0;            // of its centre then, if that was too little to act on
+    size_t turnover = 0;         // when its centroid was last known to be right
+    double drift = 0;            // of its centroid then, if that was too little to act on
     std::optional<Load> tried;   // when a split or a merge last failed its verification
     size_t tried_turnover = 0;
   };
@@ -70,7 +70,7 @@ class Scheduler {
   size_t commit(const Situation& now, std::span<const Proposal> proposals);
 
   void apply(const Reshape& change, std::span<const Note> born,
-             std::span<const History::Bequest> bequests);
+             std::span<const History::AccessTransfer> transfers);
 
   Core& core_;
   RwLock& lock_;

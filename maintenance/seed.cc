@@ -5,7 +5,7 @@
 
 #include "faiss_ext/index/training.h"
 #include "faiss_ext/sampling.h"
-#include "maintenance/centre_set.h"
+#include "maintenance/centroid_set.h"
 #include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
@@ -13,10 +13,11 @@ namespace {
 
 constexpr size_t kSamplePerList = 32;
 constexpr size_t kFirstLook = 256;
-constexpr double kLeastListSize = 128;
-// A batch is from a new region if it is this much farther from the centres than their own vectors.
+constexpr double kMinListSize = 128;
+// A batch is from a new region if it is this much farther from the centroids than their own
+// vectors.
 constexpr double kFarther = 1.2;
-// A new centre is kept if it brings the vectors that it wins this much nearer.
+// A new centroid is kept if it brings the vectors that it wins this much nearer.
 constexpr double kNearer = 0.8;
 
 std::vector<float> sample_points(const Centroids& like, size_t n, const float* x, size_t count) {
@@ -43,28 +44,29 @@ struct Nearest {
 
 }  // namespace
 
-std::vector<float> seed_centres(const ListStore& store, size_t n, const float* x) {
+std::vector<float> seed_centroids(const ListStore& store, size_t n, const float* x) {
   const Centroids& centroids = store.centroids();
   const ListShapes& shapes = store.shapes();
   if (shapes.vectors() == 0) return {};
-  const double list_size = std::max(kLeastListSize, static_cast<double>(shapes.vectors()) /
-                                                        static_cast<double>(shapes.occupied()));
+  const double list_size = std::max(
+      kMinListSize, static_cast<double>(shapes.vectors()) / static_cast<double>(shapes.occupied()));
   const auto count = static_cast<size_t>(static_cast<double>(n) / list_size);
   if (count < 2) return {};
 
-  const Nearest glance(centroids, sample_points(centroids, n, x, kFirstLook));
+  const Nearest quick_check(centroids, sample_points(centroids, n, x, kFirstLook));
   double excess = 0;
-  for (size_t i = 0; i < glance.lists.size(); ++i) {
-    // An empty list has a trained centre, and is waiting for such vectors.
-    if (shapes.size(glance.lists[i]) > 0)
-      excess += glance.distances2[i] - kFarther * shapes.cell(glance.lists[i], 0, 0).radius2;
+  for (size_t i = 0; i < quick_check.lists.size(); ++i) {
+    // An empty list has a trained centroid, and is waiting for such vectors.
+    if (shapes.size(quick_check.lists[i]) > 0)
+      excess +=
+          quick_check.distances2[i] - kFarther * shapes.cell(quick_check.lists[i], 0, 0).radius2;
   }
   if (excess <= 0) return {};
 
   const size_t d = centroids.d();
   const std::vector<float> points = sample_points(centroids, n, x, 2 * count * kSamplePerList);
-  const CentreSet fresh(centroids, cluster(points.size() / d, points.data(), static_cast<int>(d),
-                                           store.ivf().metric_type, count));
+  const CentroidSet fresh(centroids, cluster(points.size() / d, points.data(), static_cast<int>(d),
+                                             store.ivf().metric_type, count));
   const Nearest before(centroids, points);
   const Nearest after(fresh.centroids(), points);
   std::vector<size_t> won(count);
@@ -74,12 +76,13 @@ std::vector<float> seed_centres(const ListStore& store, size_t n, const float* x
     ++won[after.lists[i]];
     gain[after.lists[i]] += kNearer * before.distances2[i] - after.distances2[i];
   }
-  std::vector<float> centres;
+  std::vector<float> routing_centroids;
   for (size_t c = 0; c < count; ++c) {
     if (2 * won[c] >= kSamplePerList && gain[c] > 0)
-      centres.insert(centres.end(), fresh.centroids()[c], fresh.centroids()[c] + d);
+      routing_centroids.insert(routing_centroids.end(), fresh.centroids()[c],
+                               fresh.centroids()[c] + d);
   }
-  return centres;
+  return routing_centroids;
 }
 
 }  // namespace faiss_aps::maintenance

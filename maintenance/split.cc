@@ -3,14 +3,14 @@
 
 #include "faiss_ext/format_text.h"
 #include "faiss_ext/index/training.h"
-#include "maintenance/centre_set.h"
+#include "maintenance/centroid_set.h"
 #include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
 namespace {
 
 // Below this a list is all overhead, and its shape is mostly noise.
-constexpr double kLeastChild = 48;
+constexpr double kMinChild = 48;
 constexpr size_t kSamplePerChild = 64;
 // A split that leaves this much in one child has met a clump that will not part.
 constexpr double kClump = 0.95;
@@ -23,12 +23,12 @@ constexpr double kHope = 0.03;
 
 bool propose_split(const Situation& now, size_t list, Proposal& out) {
   const Load load = now.load(list);
-  const double most_ways = std::floor(load.size / kLeastChild);
+  const double most_ways = std::floor(load.size / kMinChild);
   if (most_ways < 2) return false;
   const double usual = now.by_cost() ? now.mean_size() : now.usual_size;
   // The bound is approached early, since the mean falls as other lists split.
   out.forced =
-      load.size > (now.by_cost() ? kMostOverMean - 0.5 : 2) * usual && load.size > 4 * kLeastChild;
+      load.size > (now.by_cost() ? kMaxOverMean - 0.5 : 2) * usual && load.size > 4 * kMinChild;
   double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, most_ways) : 2;
 
   const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
@@ -53,7 +53,7 @@ void verify_split(const Situation& now, Proposal& proposal) {
   const std::vector<float> sample =
       now.sample(action.list, std::max<size_t>(4, action.ways) * kSamplePerChild);
   const faiss::MetricType metric = now.store().ivf().metric_type;
-  const CentreSet children(
+  const CentroidSet children(
       like, cluster(sample.size() / d, sample.data(), static_cast<int>(d), metric, action.ways));
   ListShapes shapes(children.centroids());
   const std::vector<faiss::idx_t> homes = children.assign(sample);
@@ -63,8 +63,9 @@ void verify_split(const Situation& now, Proposal& proposal) {
     shapes.publish(child);
     largest = std::max(largest, shapes.size(child));
     if (shapes.size(child) > 0)
-      proposal.centres.insert(proposal.centres.end(), children.centroids()[child],
-                              children.centroids()[child] + d);
+      proposal.routing_centroids.insert(proposal.routing_centroids.end(),
+                                        children.centroids()[child],
+                                        children.centroids()[child] + d);
   }
   if (static_cast<double>(largest) > kClump * static_cast<double>(homes.size())) {
     action.reason = "its vectors are too alike to be parted";
@@ -75,14 +76,14 @@ void verify_split(const Situation& now, Proposal& proposal) {
   action.ways = shapes.occupied();
   const auto ways = static_cast<double>(action.ways);
   action.alpha = now.alpha;
-  const Replay::Split replayed =
-      now.replay.split(now.layout(), action.list, {children.centroids(), shapes});
+  const QueryReplay::Split replayed =
+      now.replay.split(now.lists(), action.list, {children.centroids(), shapes});
   if (replayed.readers > 0 && !now.options.alpha) {
-    constexpr double kLeastRatio = 1e-3;
+    constexpr double kMinRatio = 1e-3;
     proposal.readers = replayed.readers;
     proposal.measured_alpha =
         std::min(1.0, alpha_of(now.latency, load.size, ways,
-                               std::max(replayed.after / replayed.before, kLeastRatio)));
+                               std::max(replayed.after / replayed.before, kMinRatio)));
     action.alpha = std::lerp(now.alpha, proposal.measured_alpha,
                              replayed.readers / (replayed.readers + kPriorReaders));
   }

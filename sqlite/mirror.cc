@@ -24,7 +24,7 @@ constexpr int64_t kErasedSeconds = 3600;
 
 // The log keeps this many entries, and one more for every few rows, so that other connections can
 // follow it past a save.
-constexpr int64_t kLeastKept = 4 * kFew;
+constexpr int64_t kMinKept = 4 * kFew;
 constexpr int64_t kRowsPerKept = 8;
 
 // Codes are trained again after a change for every two rows, or sooner if one row in 64 is a
@@ -158,7 +158,7 @@ void Mirror::save() {
   store_.set_state(state);
   const int64_t oldest = options_.has_trained_codes
                              ? trained_seq_
-                             : state.saved_seq - kLeastKept - state.saved_rows / kRowsPerKept;
+                             : state.saved_seq - kMinKept - state.saved_rows / kRowsPerKept;
   store_.forget_changes_before(oldest);
   while (followed_.front().seq < oldest) followed_.pop_front();
   saved_is_damaged_ = false;

@@ -14,7 +14,7 @@
 namespace faiss_aps::sqlite {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 constexpr size_t kLongestIndex = 100;  // std::regex recurses on each character
 
 std::string_view unquoted(std::string_view text) {
@@ -67,7 +67,7 @@ std::string parse_index(std::string_view text) {
 
 void set_option(const std::string& name, std::string_view value, Options& options) {
   if (name == "dim") {
-    options.dim = parse_count(name, value, kMostDimensions);
+    options.dim = parse_count(name, value, kMaxDimensions);
   } else if (name == "metric") {
     options.metric = parse_metric(value);
   } else if (name == "index") {
@@ -79,7 +79,7 @@ void set_option(const std::string& name, std::string_view value, Options& option
   } else if (name == "confidence") {
     options.confidence = parse_share(name, value, "[0, 1)", 1);
   } else if (name == "threads") {
-    options.threads = parse_count(name, value, kMostThreads);
+    options.threads = parse_count(name, value, kMaxThreads);
   } else {
     refuse("\"%s\" is no option: they are dim, metric, index, recall, confidence and threads",
            name);

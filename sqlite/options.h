@@ -22,7 +22,7 @@ struct Options {
   bool has_float16 = false;        ///< in the codes or the re-rank store
 };
 
-inline constexpr int kMostDimensions = 16384;  // the index's limit
+inline constexpr int kMaxDimensions = 16384;  // the index's limit
 
 /// Each argument is "name=value". Throws std::invalid_argument.
 Options parse_options(std::span<const std::string_view> arguments);

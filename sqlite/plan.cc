@@ -47,7 +47,7 @@ constexpr double kPenaltyForNoSearch = 1e60;
 constexpr uint64_t kSearchColumns = 1 << kDistance | 1 << kK | 1 << kRecall | 1 << kConfidence;
 
 // sqlite3_vtab_in() tells IN from = only among this many constraints.
-constexpr int kMostConstraints = 32;
+constexpr int kMaxConstraints = 32;
 
 Role role_of(sqlite3_index_info& info, int position) {
   const auto& term = info.aConstraint[position];
@@ -195,8 +195,8 @@ int choose_plan(sqlite3_index_info& info) {
   std::string all;
   for (int i = 0; i < info.nConstraint; ++i) all.push_back(role_of(info, i));
   const bool searches = has(all, kVector);
-  if (searches && has(all, kCount) && all.find(kEqual, kMostConstraints) != std::string::npos)
-    refuse("a search with k takes at most %d conditions on its table", kMostConstraints);
+  if (searches && has(all, kCount) && all.find(kEqual, kMaxConstraints) != std::string::npos)
+    refuse("a search with k takes at most %d conditions on its table", kMaxConstraints);
   std::string roles;
   for (int i = 0; i < info.nConstraint; ++i) {
     const char role = all[i] == kList && !searches ? char{kEqual} : all[i];

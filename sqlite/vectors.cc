@@ -25,11 +25,11 @@ double length(std::span<const float> vector) {
 
 [[noreturn]] void refuse_number(double number, size_t position) {
   refuse("the vector holds %g at position %d, and must be finite and shorter than %g", number,
-         position, kMostLength);
+         position, kMaxLength);
 }
 
 void check_length(std::span<const float> vector) {
-  if (length(vector) < kMostLength) return;
+  if (length(vector) < kMaxLength) return;
   const auto worst = std::ranges::max_element(
       vector, {}, [](float x) { return std::isnan(x) ? INFINITY : std::abs(x); });
   refuse_number(*worst, worst - vector.begin());
@@ -71,7 +71,7 @@ void parse_json(std::string_view text, std::span<float> out) {
     refuse("the JSON array has %d numbers, and dim=%d needs as many", array.size(), out.size());
   for (size_t i = 0; i < out.size(); ++i) {
     const auto number = array[i].get<double>();
-    if (!(std::abs(number) < kMostLength)) refuse_number(number, i);
+    if (!(std::abs(number) < kMaxLength)) refuse_number(number, i);
     out[i] = static_cast<float>(number);
   }
   check_length(out);

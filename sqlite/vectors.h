@@ -10,7 +10,7 @@ namespace faiss_aps::sqlite {
 
 /// A vector must be shorter than this. It is a tenth of the index's limit, so that the index never
 /// refuses a row that the table has taken.
-inline constexpr double kMostLength = 1e17;
+inline constexpr double kMaxLength = 1e17;
 
 /// Each fills all of `out`, or throws.
 void parse_blob(std::string_view bytes, std::span<float> out);

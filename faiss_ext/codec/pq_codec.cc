@@ -1,5 +1,5 @@
-// A code stands for a + m + y: its list's anchor (zero without residuals), the codebook's mean m,
-// and centred codewords y. With p = q - m and any fixed origin o,
+// A code stands for a + m + y: its list's encoding centroid (zero without residuals), the
+// codebook's mean m, and centred codewords y. With p = q - m and any fixed origin o,
 //   L2:             |p - a - y|^2 = |p - a|^2 + (|y|^2 + 2 <a - o, y>) - 2 <p - o, y>
 //   inner product:  <q, a + m + y> = <q, a> + <q, m> + <q, y>
 // The bracket is kept for each vector, so one table serves all the lists of a query.
@@ -87,8 +87,8 @@ class PqCodec final : public Codec {
     scan::resize_sparingly(terms_[view.id], view.size);
     const size_t d = pq_.d;
     std::vector<float> shift(d);
-    std::transform(anchor(view.list), anchor(view.list) + d, origin_.begin(), shift.begin(),
-                   std::minus());
+    std::transform(encoding_centroid(view.list), encoding_centroid(view.list) + d, origin_.begin(),
+                   shift.begin(), std::minus());
     std::vector<float> y(d);
     std::vector<float> less_mean(d);
     std::ranges::transform(codebook_->mean, less_mean.begin(), std::negate());
@@ -100,7 +100,7 @@ class PqCodec final : public Codec {
   }
 
   const float* decode(const ListView& view, size_t offset, float* buffer) const override {
-    decode_(pq_, view.code(offset), anchor(view.list), buffer);
+    decode_(pq_, view.code(offset), encoding_centroid(view.list), buffer);
     return buffer;
   }
 
@@ -134,8 +134,8 @@ class PqCodec final : public Codec {
       std::vector<float> residual(pq_.d);
       std::vector<uint32_t> nearest(pq_.M);
       for (size_t row = first; row < end; ++row) {
-        std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, anchor(lists[row]), residual.begin(),
-                       std::minus());
+        std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, encoding_centroid(lists[row]),
+                       residual.begin(), std::minus());
         encoder_->nearest(residual.data(), nearest.data());
         faiss::PQEncoderGeneric code(codes + row * pq_.code_size, static_cast<int>(pq_.nbits));
         for (const uint32_t word : nearest) code.encode(word);
@@ -158,7 +158,7 @@ class PqCodec final : public Codec {
       const std::vector<float>& mean = codec_.codebook_->mean;
       if (by_direction_) {
         tables_.set(query, codec_.zeros_.data(), -1);
-        mean_key_ = key_of(mean.data());
+        mean_distance_ = distance_to(mean.data());
       } else {
         std::transform(query, query + mean.size(), mean.begin(), shifted_.begin(), std::minus());
         tables_.set(shifted_.data(), codec_.origin_.data(), -2);
@@ -172,10 +172,10 @@ class PqCodec final : public Codec {
 
     void shortlist(const ListView& view, float epsilon, float bound,
                    scan::Shortlist& out) override {
-      const float* anchor = codec_.anchor(view.list);
-      const float base = by_direction_
-                             ? key_of(anchor) + mean_key_
-                             : scan::squared_distance(shifted_.data(), anchor, shifted_.size());
+      const float* encoding_centroid = codec_.encoding_centroid(view.list);
+      const float base = by_direction_ ? distance_to(encoding_centroid) + mean_distance_
+                                       : scan::squared_distance(shifted_.data(), encoding_centroid,
+                                                                shifted_.size());
       // The terms are large beside their sum, so single precision adds an error of its own.
       constexpr float kFloatError = 1e-6F;
       const float error = tables_.rounding_error() + kFloatError * std::abs(base);
@@ -185,26 +185,26 @@ class PqCodec final : public Codec {
 
     void prefetch(const ListView& /*view*/, size_t /*offset*/) const override {}
 
-    float key(const ListView& view, size_t offset) override {
-      return key_of(codec_.decode(view, offset, buffer_.data()));
+    float distance(const ListView& view, size_t offset) override {
+      return distance_to(codec_.decode(view, offset, buffer_.data()));
     }
 
    private:
-    float key_of(const float* x) const {
-      return key_between(query_, x, buffer_.size(), by_direction_);
+    float distance_to(const float* x) const {
+      return distance_between(query_, x, buffer_.size(), by_direction_);
     }
 
     const PqCodec& codec_;
     bool by_direction_;
     scan::CodeQuery tables_;
     const float* query_ = nullptr;
-    float mean_key_ = 0;
+    float mean_distance_ = 0;
     std::vector<float> shifted_;
     std::vector<float> buffer_;
   };
 
-  const float* anchor(size_t list) const {
-    return ivf().by_residual ? centroids_->anchor(list) : zeros_.data();
+  const float* encoding_centroid(size_t list) const {
+    return ivf().by_residual ? centroids_->encoding_centroid(list) : zeros_.data();
   }
 
   const faiss::ProductQuantizer& pq_;

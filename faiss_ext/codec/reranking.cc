@@ -22,8 +22,8 @@ class RerankingReader final : public ListReader {
 
   void prefetch_list(const ListView& view) override { codes_->prefetch_list(view); }
 
-  // A code's error e moves a key by about 2 <u, e>, u being the query's way to the vector for L2
-  // and the query itself for inner product. e grows with the lists' radius.
+  // A code's error e moves a distance by about 2 <u, e>, u being the query's way to the vector for
+  // L2 and the query itself for inner product. e grows with the lists' radius.
   void shortlist(const ListView& view, float epsilon, float bound, scan::Shortlist& out) override {
     const Centroids& centroids = store_.centroids();
     const size_t d = centroids.d();
@@ -46,9 +46,9 @@ class RerankingReader final : public ListReader {
   }
 
   // A vector has no original if it came in by a way round us, such as copy_subset_to.
-  float key(const ListView& view, size_t offset) override {
+  float distance(const ListView& view, size_t offset) override {
     const float* x = store_.vector(view, offset, buffer_.data());
-    return key_between(query_, x, buffer_.size(), store_.centroids().by_direction());
+    return distance_between(query_, x, buffer_.size(), store_.centroids().by_direction());
   }
 
  private:

@@ -8,8 +8,8 @@
 
 namespace faiss_aps {
 
-/// A reader whose estimates are the codes' keys, and whose keys are the originals'. Its standard
-/// errors are right only in proportion: calibration finds their scale.
+/// A reader whose estimates are the codes' distances, and whose distances are the originals'. Its
+/// standard errors are right only in proportion: calibration finds their scale.
 std::unique_ptr<ListReader> make_reranking_reader(const ListStore& store);
 
 }  // namespace faiss_aps

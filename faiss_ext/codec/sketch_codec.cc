@@ -1,4 +1,4 @@
-// With c the list's centroid, each key has one term that the sketch estimates, <u, r>:
+// With c the list's centroid, each distance has one term that the sketch estimates, <u, r>:
 //   L2:             r = x - c,         u = q - c,         |q - x|^2 = |u|^2 + |r|^2 - 2 <u, r>
 //   inner product:  r = x - <x, c> c,  u = q - <q, c> c,  <q, x> = <q, c> <x, c> + <u, r>
 // In the second, c has unit length, so the lengths of the vectors are carried exactly.
@@ -22,13 +22,13 @@ namespace {
 // lists, so there are details only where they and the sketch stay under that. The first vectors go
 // without, which pays for the list's centroid and padding, and for its part of the calibration.
 size_t first_detailed(const faiss::IndexIVF& ivf, size_t width) {
-  constexpr double kMostShare = 0.075;
+  constexpr double kMaxShare = 0.075;
   constexpr size_t kListRows = 64;
   constexpr size_t kCalibrationBytes = 1536;
   const size_t row = scan::Details::row_bytes(width);
   const size_t both = width / 8 + scan::Sketch::kFactorBytes + row;
   const bool fits = static_cast<double>(both) <=
-                    kMostShare * static_cast<double>(ivf.code_size + sizeof(faiss::idx_t));
+                    kMaxShare * static_cast<double>(ivf.code_size + sizeof(faiss::idx_t));
   return fits ? kListRows + kCalibrationBytes / row : std::numeric_limits<size_t>::max();
 }
 
@@ -159,8 +159,9 @@ class SketchCodec final : public Codec {
       scan::prefetch(view.code(offset), codec_.ivf().code_size);
     }
 
-    float key(const ListView& view, size_t offset) override {
-      return key_between(query_, codec_.decode(view, offset, buffer_.data()), d_, by_direction_);
+    float distance(const ListView& view, size_t offset) override {
+      return distance_between(query_, codec_.decode(view, offset, buffer_.data()), d_,
+                              by_direction_);
     }
 
    private:

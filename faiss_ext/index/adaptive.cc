@@ -92,10 +92,10 @@ Statistics Adaptive::statistics() const { return searching::statistics(*core_); 
 void Adaptive::set_nprobe(size_t nprobe) { core_->nprobe.set(nprobe); }
 
 void Adaptive::calibrate(idx_t n, const float* queries) {
-  constexpr idx_t kLeastQueries = 50;
+  constexpr idx_t kMinQueries = 50;
   check_vectors(n, queries, ivf().d, "calibrate on");
-  if (n < kLeastQueries)
-    fail("calibrating needs at least %d queries, and got %d; 1000 are better", kLeastQueries, n);
+  if (n < kMinQueries)
+    fail("calibrating needs at least %d queries, and got %d; 1000 are better", kMinQueries, n);
   const ThreadLimit limit(max_threads);
   core_->refresh();
   ModelPtr model = core_->calibrate({queries, static_cast<size_t>(n * ivf().d)});

@@ -33,7 +33,7 @@ void Core::prepare() noexcept try { refresh(); } catch (const std::exception&) {
 
 void Core::catch_up() {
   if (storage.detector.is_quiet()) return;
-  recall.staleness.changes += storage.catch_up();
+  recall.staleness.changes += storage.follow_outside_edits();
   for (size_t list = 0; storage.is_open() && list < ivf.nlist; ++list) {
     const ListView view = storage.store().open(list);
     for (size_t i = 0; i < view.size; ++i) ids.note(view.ids[i]);
@@ -53,7 +53,7 @@ void Core::note_write(size_t changes, size_t moves) {
 
 void Core::install(ModelPtr model) {
   recall.install(std::move(model));
-  searchers.release();  // Its deepest surveys leave megabytes of scratch.
+  searchers.release();  // Its deepest ground-truth searches leave megabytes of scratch.
   review();
 }
 

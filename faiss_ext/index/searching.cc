@@ -29,7 +29,8 @@ class StockParameters : faiss::IDSelector {
     const bool adaptive = core.settings.adaptive;
     if (ours != nullptr ? ours->adaptive.value_or(adaptive) : adaptive) return;
     if (ours != nullptr && (ours->recall_target || ours->confidence || ours->stats != nullptr))
-      fail("with adaptive = false, a search takes no target or confidence, and keeps no statistics");
+      fail(
+          "with adaptive = false, a search takes no target or confidence, and keeps no statistics");
     const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params);
     if (theirs != nullptr) made_ = *theirs;
     if (theirs == nullptr || ours != nullptr) {  // What those leave unset is the index's.
@@ -37,9 +38,11 @@ class StockParameters : faiss::IDSelector {
       if (made_.max_codes == 0) made_.max_codes = core.ivf.max_codes;
     }
     made_.sel = selector_ = selector_of(params);
-    if (selector_ != nullptr && holds_ != nullptr && !Filter::is_inline(*selector_)) made_.sel = this;
+    if (selector_ != nullptr && holds_ != nullptr && !Filter::is_inline(*selector_))
+      made_.sel = this;
     // A copy would lose the fields of a subclass, such as IVFPQSearchParameters.
-    const bool is_subclass = theirs != nullptr && ours == nullptr && typeid(*theirs) != typeid(made_);
+    const bool is_subclass =
+        theirs != nullptr && ours == nullptr && typeid(*theirs) != typeid(made_);
     chosen_ = is_subclass && theirs->sel == selector_ ? theirs : &made_;
   }
 
@@ -87,18 +90,19 @@ void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
   Request request{.wanted = wanted,
                   .goal = core.fidelity->aim(k, goal),
                   .learning = settings.learning,
-                  .least_lists = std::max<size_t>(core.nprobe.floor(named), 1),
+                  .min_lists = std::max<size_t>(core.nprobe.floor(named), 1),
                   .observer = core.observer};
-  if (core.ivf.max_codes > 0) request.scan.most_vectors = core.ivf.max_codes;
+  if (core.ivf.max_codes > 0) request.scan.max_vectors = core.ivf.max_codes;
   if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) {
-    if (theirs->nprobe > (ours != nullptr ? 0 : 1)) request.least_lists = theirs->nprobe;
-    if (theirs->max_codes > 0) request.scan.most_vectors = theirs->max_codes;
+    if (theirs->nprobe > (ours != nullptr ? 0 : 1)) request.min_lists = theirs->nprobe;
+    if (theirs->max_codes > 0) request.scan.max_vectors = theirs->max_codes;
   }
-  request.exact = request.goal.target == 1 || request.least_lists >= core.ivf.nlist ||
+  request.exact = request.goal.target == 1 || request.min_lists >= core.ivf.nlist ||
                   !core.recall.model().calibrated() || wanted.k >= vectors ||
                   wanted.radius == probe::kInfinity;
-  core.batches.run({static_cast<size_t>(n), x, request, k, goal.target, selector_of(params), call.stats},
-                   core.recall.tuner(), *core.fidelity, sink);
+  core.batches.run(
+      {static_cast<size_t>(n), x, request, k, goal.target, selector_of(params), call.stats},
+      core.recall.tuner(), *core.fidelity, sink);
 }
 
 ListHealth list_health(const faiss::InvertedLists& lists) {

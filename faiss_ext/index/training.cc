@@ -15,8 +15,8 @@
 namespace faiss_aps {
 namespace {
 
-constexpr size_t kLeastPerCentroid = 32;  // in a round of k-means
-constexpr int kLeastRounds = 5;
+constexpr size_t kMinPerCentroid = 32;  // in a round of k-means
+constexpr int kMinRounds = 5;
 
 struct Assigner : faiss::IndexFlat {
   using IndexFlat::IndexFlat;
@@ -67,7 +67,7 @@ std::vector<float> cluster_progressively(const faiss::IndexIVF& ivf, size_t n, c
   round.check_input_data_for_NaNs = false;
   for (size_t left = ivf.cp.niter + 2; left-- > 0;) {
     const size_t parts = std::min(kPartsFromLast[std::min(left, kPartsFromLast.size() - 1)],
-                                  order.size() / (kLeastPerCentroid * ivf.nlist));
+                                  order.size() / (kMinPerCentroid * ivf.nlist));
     const size_t rows = order.size() / parts;
     round.train(static_cast<faiss::idx_t>(rows), &sample[left % parts * rows * d], assigner);
   }
@@ -78,8 +78,8 @@ std::vector<float> cluster_progressively(const faiss::IndexIVF& ivf, size_t n, c
 bool can_progress(const faiss::IndexIVF& ivf, size_t n) {
   const faiss::ClusteringParameters& cp = ivf.cp;
   const size_t per_centroid = std::min<size_t>(n / ivf.nlist, cp.max_points_per_centroid);
-  return per_centroid >= 2 * kLeastPerCentroid && n <= std::numeric_limits<int>::max() &&
-         cp.niter >= kLeastRounds && cp.nredo == 1 && cp.seed >= 0 && !cp.frozen_centroids &&
+  return per_centroid >= 2 * kMinPerCentroid && n <= std::numeric_limits<int>::max() &&
+         cp.niter >= kMinRounds && cp.nredo == 1 && cp.seed >= 0 && !cp.frozen_centroids &&
          !cp.verbose && ivf.quantizer->is_trained && ivf.quantizer->ntotal == 0;
 }
 
@@ -88,7 +88,7 @@ bool can_progress(const faiss::IndexIVF& ivf, size_t n) {
 std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType metric,
                            size_t count) {
   faiss::Clustering clustering(d, static_cast<int>(count));
-  clustering.niter = kLeastRounds;
+  clustering.niter = kMinRounds;
   clustering.min_points_per_centroid = 1;
   clustering.check_input_data_for_NaNs = false;
   clustering.spherical = metric == faiss::METRIC_INNER_PRODUCT;

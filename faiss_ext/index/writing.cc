@@ -31,7 +31,7 @@ class Write {
   std::vector<idx_t> assign(size_t n, const float* x) const {
     const Centroids& centroids = store().centroids();
     std::vector<idx_t> lists(n);
-    if (centroids.has_own_centres() || (core_.settings.adaptive && centroids.can_assign())) {
+    if (centroids.has_routing_centroids() || (core_.settings.adaptive && centroids.can_assign())) {
       centroids.assign(n, x, lists.data());
       return lists;
     }

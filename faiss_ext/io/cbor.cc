@@ -53,9 +53,9 @@ std::vector<uint8_t> encode(Value value) {
 }
 
 void decode(std::span<const uint8_t> bytes, absl::FunctionRef<void(const Value&)> take) {
-  constexpr int kMostLevels = 16;  // twice what our state has
+  constexpr int kMaxLevels = 16;  // twice what our state has
   std::span<const uint8_t> rest = bytes;
-  skip_item(rest, kMostLevels);
+  skip_item(rest, kMaxLevels);
   try {
     Value value = Value::from_cbor(bytes);
     const absl::Cleanup tidy = [&] { dismantle(value); };

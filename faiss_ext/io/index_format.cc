@@ -15,32 +15,33 @@ namespace {
 template <class Row>
 bool ascends(const std::vector<Row>& table) {
   size_t below = 0;
-  return std::ranges::all_of(table, [&](const Row& row) { return std::exchange(below, row.k) < row.k; });
+  return std::ranges::all_of(table,
+                             [&](const Row& row) { return std::exchange(below, row.k) < row.k; });
 }
 
 }  // namespace
 
 void keys(Record& key, probe::Outcomes& x) {
-  key("needs", x.needs)("counts", x.counts);
-  key.require(std::accumulate(x.counts.begin(), x.counts.end(), size_t{0}) == x.needs.size() &&
+  key("needs", x.required)("counts", x.counts);
+  key.require(std::accumulate(x.counts.begin(), x.counts.end(), size_t{0}) == x.required.size() &&
                   std::ranges::count(x.counts, 0) == 0,
               "its outcomes do not add up");
 }
 
-void keys(Record& key, probe::Rung& x) {
+void keys(Record& key, probe::Row& x) {
   key("k", x.k)("weights", x.weights)("outcomes", x.outcomes)("mean", x.mean)("spread", x.spread);
 }
 
 void keys(Record& key, probe::Calibration& x) {
-  key("ladder", x.ladder)("estimate_share", x.estimate_share)("needed_reach", x.needed_reach);
-  key.require(ascends(x.ladder), "its calibration is out of order");
+  key("ladder", x.by_k)("estimate_share", x.estimate_share)("needed_reach", x.needed_reach);
+  key.require(ascends(x.by_k), "its calibration is out of order");
 }
 
-void keys(Record& key, probe::CodeLoss::Rung& x) { key("k", x.k)("by_hits", x.by_hits); }
+void keys(Record& key, probe::CodeLoss::Row& x) { key("k", x.k)("by_hits", x.by_hits); }
 
 void keys(Record& key, probe::CodeLoss& x) {
-  key("ladder", x.ladder).optional("imputed", x.imputed);
-  key.require(ascends(x.ladder), "its calibration is out of order");
+  key("ladder", x.by_k).optional("imputed", x.imputed);
+  key.require(ascends(x.by_k), "its calibration is out of order");
   key.require(x.imputed >= 0 && x.imputed <= 1, "a share is outside 0 to 1");
 }
 
@@ -73,7 +74,7 @@ void keys(Record& key, ProbeOptions& x) {
 }
 
 void keys(Record& key, Neighbours& x) {
-  key("depth", x.depth)("horizon", x.horizon)("keys", x.keys)("ids", x.ids);
+  key("depth", x.depth)("horizon", x.horizon)("keys", x.distances)("ids", x.ids);
 }
 
 void keys(Record& key, StandingQuery& x) {
@@ -88,7 +89,9 @@ struct UnweightedQuery {
   Neighbours met;
 };
 
-void keys(Record& key, UnweightedQuery& x) { keys(key("vector", x.vector)("source", x.source), x.met); }
+void keys(Record& key, UnweightedQuery& x) {
+  keys(key("vector", x.vector)("source", x.source), x.met);
+}
 
 void keys(Record& key, StandingQueries::State& x) {
   key("centre", x.centre)("seen", x.seen);
@@ -102,7 +105,8 @@ void keys(Record& key, StandingQueries::State& x) {
   if (old.empty()) x.seen = 0;
   const auto seen = static_cast<float>(std::max(x.seen, old.size()));
   for (auto& [vector, source, met] : old) {
-    x.queries.push_back({std::move(vector), *source, seen / static_cast<float>(x.queries.size() + 1),
+    x.queries.push_back({std::move(vector), *source,
+                         seen / static_cast<float>(x.queries.size() + 1),
                          seen / static_cast<float>(old.size()), std::move(met)});
   }
 }
@@ -111,7 +115,7 @@ void keys(Record& key, CoreState& x) {
   key("recall_target", x.recall_target)("confidence", x.confidence)("adaptive", x.adaptive);
   key("learning", x.learning)("spherical", x.spherical).optional("max_codes", x.max_codes);
   key("options", x.options)("gauges", x.measured)("calibration", x.calibration);
-  key("learned", x.learned)("standing", x.fidelity.standing)("centres", x.centres);
+  key("learned", x.learned)("standing", x.fidelity.standing)("centres", x.routing_centroids);
   key("has_originals", x.has_originals);
   Record ledger = key.inner("ledger");
   ledger("next_id", x.ids.next)("ids_are_positions", x.ids.are_positions);
@@ -173,7 +177,8 @@ struct OriginalsFormat {
     cbor::require(made->ids_.empty() || (made->centre_.size() == d && !made->from_host()),
                   "its originals have no centre");
     const size_t size = made->ids_.size() * made->record_bytes();
-    if (auto* file = dynamic_cast<faiss::FileIOReader*>(&in); mapped && file != nullptr && size > 0) {
+    if (auto* file = dynamic_cast<faiss::FileIOReader*>(&in);
+        mapped && file != nullptr && size > 0) {
       const off_t start = ftello(file->f);
       uint8_t last = 0;  // Reading it shows that the file is long enough.
       fseeko(file->f, static_cast<off_t>(size) - 1, SEEK_CUR);

@@ -19,7 +19,7 @@ CoreState capture(Core& core) {
           .calibration = model.calibration,
           .learned = core.recall.tuner().state(),
           .fidelity = core.fidelity->state(),
-          .centres = core.storage.centres,
+          .routing_centroids = core.storage.routing_centroids,
           .has_originals = core.storage.originals != nullptr};
 }
 
@@ -32,7 +32,7 @@ void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals) 
   core.ivf.max_codes = state.max_codes;
   core.storage.close();
   core.storage.set_originals(std::move(originals));
-  core.storage.centres = std::move(state.centres);
+  core.storage.routing_centroids = std::move(state.routing_centroids);
   core.catch_up();
   core.ids = state.ids;
   core.nprobe.state = state.nprobe;
@@ -43,10 +43,10 @@ void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals) 
     state.calibration = {};
     state.learned = {};
   }
-  core.recall.restore(std::make_shared<RecallModel>(probe::Caps(state.options, core.ivf.d),
-                                                    std::move(state.measured),
-                                                    std::move(state.calibration)),
-                      state.learned);
+  core.recall.restore(
+      std::make_shared<RecallModel>(probe::Caps(state.options, core.ivf.d),
+                                    std::move(state.measured), std::move(state.calibration)),
+      state.learned);
   core.fidelity->restore(std::move(state.fidelity));
   if (core.observer == nullptr && core.recall.calibration_is_due()) core.install(core.calibrate());
   core.storage.detector.accept();

@@ -27,7 +27,7 @@ struct CoreState {
   probe::Calibration calibration;
   probe::Tuner::State learned;
   Fidelity::State fidelity;
-  std::vector<float> centres;
+  std::vector<float> routing_centroids;
   bool has_originals = false;
 };
 

@@ -1,16 +1,16 @@
-// Yield models and measured outcomes for a ladder of k, from a sample of queries.
+// Yield models and measured outcomes for a table of k, from a sample of queries.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <vector>
 
+#include "faiss_ext/probe/ground_truth.h"
 #include "faiss_ext/probe/outcomes.h"
-#include "faiss_ext/probe/survey.h"
 
 namespace faiss_aps::probe {
 
-struct Rung {
+struct Row {
   size_t k = 0;
   Weights weights{};
   Outcomes outcomes;
@@ -18,20 +18,20 @@ struct Rung {
   Signature spread{};  ///< standard deviations
 };
 
-/// A k between two rungs is interpolated in log k. One beyond the last gets the last.
+/// A k between two rows is interpolated in log k. One beyond the last gets the last.
 struct Calibration {
   /// More sample queries than this go unused.
-  static constexpr size_t kMostQueries = 4000;
+  static constexpr size_t kMaxQueries = 4000;
 
-  std::vector<Rung> ladder;  ///< empty if nothing is calibrated
+  std::vector<Row> by_k;  ///< empty if nothing is calibrated
 
   /// Of the recall that a goal lets go, the share that estimates may lose. It is small where
-  /// confirming more candidates is cheaper than reading more lists.
+  /// re-ranking more candidates is cheaper than reading more lists.
   float estimate_share = 0.12F;
 
-  float needed_reach = 0;  ///< the largest among the first surveys
+  float needed_reach = 0;  ///< the largest among the first ground-truth searches
 
-  bool covers(size_t k) const { return k <= ladder.back().k; }
+  bool covers(size_t k) const { return k <= by_k.back().k; }
   Weights weights(size_t k) const;
   Signature mean(size_t k) const;
   Signature spread(size_t k) const;
@@ -43,13 +43,13 @@ struct Calibration {
   size_t bytes() const;
 };
 
-/// Surveys sample query i. Called from many threads.
-using Surveyor = std::function<Survey(size_t i, Wanted depth, float reach)>;
+/// ground-truth searches sample query i. Called from many threads.
+using GroundTruthSearch = std::function<GroundTruth(size_t i, Wanted depth, float reach)>;
 
 /// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
-/// The first few are surveyed at `reach`, and show what the others need.
+/// The first few are searched at `reach`, and show what the others need.
 /// A `light` calibration does a third of the work, for an index whose audits will check it anyway.
 Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
-                      const Surveyor& survey);
+                      const GroundTruthSearch& ground_truth);
 
 }  // namespace faiss_aps::probe

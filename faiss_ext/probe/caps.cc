@@ -21,7 +21,7 @@ Caps::Caps(ProbeOptions options, size_t d) : options_(std::move(options)) {
     for (size_t i = 0; i < kSteps + 2; ++i) {
       const double t = std::min(1.0, 2.0 * static_cast<double>(i) / kSteps - 1);
       const double share = geometry().share(t, dimension);
-      rows_[row].values[i] = std::fmax(static_cast<float>(std::log(share)), kLeastLogShare);
+      rows_[row].values[i] = std::fmax(static_cast<float>(std::log(share)), kMinLogShare);
     }
   }
 }

@@ -14,7 +14,7 @@ namespace faiss_aps::probe {
 class Caps {
  public:
   static constexpr size_t kSteps = 64;  ///< of the offset, from -1 to 1
-  static constexpr float kLeastLogShare = -16;
+  static constexpr float kMinLogShare = -16;
 
   /// The logarithm of a cap's share at one dimension, by offset.
   struct Row {

@@ -10,13 +10,13 @@ float likely_dimension(std::span<const Neighbour> neighbours, float origin) {
   constexpr double kCopy = 1e-4;
   constexpr double kNearUnderflow = 1e-290;
   float farthest = origin;
-  for (const Neighbour& neighbour : neighbours) farthest = std::max(farthest, neighbour.key);
+  for (const Neighbour& neighbour : neighbours) farthest = std::max(farthest, neighbour.distance);
   const double per_rho2 = 1 / (static_cast<double>(farthest) - origin);
   double log_sum = 0;
   double product = 1;  // One logarithm serves many ratios.
   double inside = -1;
   for (const Neighbour& neighbour : neighbours) {
-    const double ratio = (static_cast<double>(neighbour.key) - origin) * per_rho2;
+    const double ratio = (static_cast<double>(neighbour.distance) - origin) * per_rho2;
     if (!(ratio > kCopy)) continue;
     ++inside;
     product *= ratio;

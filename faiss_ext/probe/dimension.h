@@ -11,7 +11,7 @@ namespace faiss_aps::probe {
 inline constexpr float kMaxDimension = 512;
 
 /// The maximum-likelihood dimension (Levina and Bickel, 2004): one over the mean of log(rho / r)
-/// over the neighbours inside the farthest. A squared distance is key - origin.
+/// over the neighbours inside the farthest. A squared distance is distance - origin.
 float likely_dimension(std::span<const Neighbour> neighbours, float origin);
 
 }  // namespace faiss_aps::probe

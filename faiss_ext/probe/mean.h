@@ -6,7 +6,7 @@
 namespace faiss_aps::probe {
 
 /// The mean of a sample, and its standard error.
-struct Estimate {
+struct SampleMean {
   double mean = 0;
   double error = 0;
 };
@@ -19,7 +19,7 @@ class Mean {
     squares_ += times * x * x;
   }
 
-  Estimate estimate() const {
+  SampleMean estimate() const {
     const double mean = sum_ / std::max(n_, 1.0);
     return {mean, std::sqrt(std::max(0.0, squares_ - sum_ * mean)) / std::max(n_, 1.0)};
   }

@@ -12,35 +12,37 @@ namespace {
 
 constexpr int kEpsilonBits = 5;
 constexpr int kEpsilonCodes = 1 << kEpsilonBits;
-constexpr int kLevelCodes = 1 << 11;
-constexpr float kLeastLevel = -26;
-constexpr float kLevelStep = 1.0F / 64;
-constexpr float kLeastEpsilon = 0.25F;
-constexpr float kEpsilonStep = (kSureEpsilon - kLeastEpsilon) / (kEpsilonCodes - 1);
+constexpr int kThresholdCodes = 1 << 11;
+constexpr float kMinThreshold = -26;
+constexpr float kThresholdStep = 1.0F / 64;
+constexpr float kMinEpsilon = 0.25F;
+constexpr float kEpsilonStep = (kSureEpsilon - kMinEpsilon) / (kEpsilonCodes - 1);
 
 // The part of what a goal lets go that estimates may lose; lists get the rest. Far out in the tail,
-// confirming yet more candidates costs more than it gives.
+// re-ranking yet more candidates costs more than it gives.
 double estimates_part(double share, double allowed) {
   return std::min(std::max(share, 0.25), share + 0.0004 / allowed);
 }
 
-// Level code 0 stands for every list.
-Setting unpack(int level, int epsilon) {
-  return {level == 0 ? -kInfinity : kLeastLevel + kLevelStep * static_cast<float>(level),
-          kLeastEpsilon + kEpsilonStep * static_cast<float>(epsilon)};
+// Threshold code 0 stands for every list.
+Setting unpack(int threshold, int epsilon) {
+  return {
+      threshold == 0 ? -kInfinity : kMinThreshold + kThresholdStep * static_cast<float>(threshold),
+      kMinEpsilon + kEpsilonStep * static_cast<float>(epsilon)};
 }
 
 // Calls visit(found, count) for each of the last `queries`.
 template <class Visit>
-void for_each_query(const Outcomes& outcomes, Need setting, size_t queries, Visit visit) {
-  const Need level = setting & ~(kEpsilonCodes - 1);
-  const Need epsilon = setting & (kEpsilonCodes - 1);
-  const Need* end = outcomes.needs.data() + outcomes.needs.size();
+void for_each_query(const Outcomes& outcomes, RequiredThreshold setting, size_t queries,
+                    Visit visit) {
+  const RequiredThreshold threshold = setting & ~(kEpsilonCodes - 1);
+  const RequiredThreshold epsilon = setting & (kEpsilonCodes - 1);
+  const RequiredThreshold* end = outcomes.required.data() + outcomes.required.size();
   for (const uint8_t count : outcomes.counts | std::views::reverse | std::views::take(queries)) {
     uint16_t found = 0;
-    for (const Need need : std::span(end - count, count)) {
-      found += static_cast<uint16_t>(need >= level) &
-               static_cast<uint16_t>((need & (kEpsilonCodes - 1)) <= epsilon);
+    for (const RequiredThreshold requirement : std::span(end - count, count)) {
+      found += static_cast<uint16_t>(requirement >= threshold) &
+               static_cast<uint16_t>((requirement & (kEpsilonCodes - 1)) <= epsilon);
     }
     visit(found, count);
     end -= count;
@@ -49,33 +51,36 @@ void for_each_query(const Outcomes& outcomes, Need setting, size_t queries, Visi
 
 }  // namespace
 
-Need pack_need(Setting setting) {
+RequiredThreshold pack_required(Setting setting) {
   constexpr float kRounding = 1e-3F;  // so that a setting that was unpacked packs to the same
-  const float level = std::floor((setting.level - kLeastLevel) / kLevelStep + kRounding);
-  const float epsilon = std::ceil((setting.epsilon - kLeastEpsilon) / kEpsilonStep - kRounding);
-  return static_cast<int>(std::fmin(std::fmax(level, 0.0F), kLevelCodes - 1.0F)) << kEpsilonBits |
+  const float threshold =
+      std::floor((setting.threshold - kMinThreshold) / kThresholdStep + kRounding);
+  const float epsilon = std::ceil((setting.epsilon - kMinEpsilon) / kEpsilonStep - kRounding);
+  return static_cast<int>(std::fmin(std::fmax(threshold, 0.0F), kThresholdCodes - 1.0F))
+             << kEpsilonBits |
          static_cast<int>(std::fmin(std::fmax(epsilon, 0.0F), kEpsilonCodes - 1.0F));
 }
 
-void Outcomes::add(std::span<const Need> query) {
-  const size_t count = std::min(query.size(), kMostNeeds);
+void Outcomes::add(std::span<const RequiredThreshold> query) {
+  const size_t count = std::min(query.size(), kMaxNeeds);
   if (count == 0) return;
-  const size_t first = needs.size();
-  needs.resize(first + count);
+  const size_t first = required.size();
+  required.resize(first + count);
   for (size_t i = 0; i < count; ++i)
-    needs[first + i] = query[(2 * i + 1) * query.size() / (2 * count)];
+    required[first + i] = query[(2 * i + 1) * query.size() / (2 * count)];
   counts.push_back(count);
 }
 
 void Outcomes::keep_last(size_t queries) {
   const auto kept = counts.end() - static_cast<ptrdiff_t>(std::min(queries, size()));
-  needs.erase(needs.begin(), needs.begin() + std::accumulate(counts.begin(), kept, ptrdiff_t{0}));
+  required.erase(required.begin(),
+                 required.begin() + std::accumulate(counts.begin(), kept, ptrdiff_t{0}));
   counts.erase(counts.begin(), kept);
 }
 
-Estimate Outcomes::recall(Setting setting, size_t queries) const {
+SampleMean Outcomes::recall(Setting setting, size_t queries) const {
   Mean recall;
-  for_each_query(*this, pack_need(setting), queries,
+  for_each_query(*this, pack_required(setting), queries,
                  [&](double found, double count) { recall.add(found / count); });
   return recall.estimate();
 }
@@ -88,14 +93,15 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin, double estimate_shar
       k == 0 ? 1.0 - goal.target : 1 - std::ceil(wanted * (goal.target - kRounding)) / wanted;
 
   // Whether the setting loses no more than the goal lets go, or than the estimates' part of that.
-  const auto suffices = [&](int level, int epsilon, bool estimates_only) {
+  const auto suffices = [&](int threshold, int epsilon, bool estimates_only) {
     Mean recall;
     Mean reached;
-    for_each_query(*this, level << kEpsilonBits | epsilon, size(), [&](double found, double count) {
-      recall.add(found / count);
-      reached.add(count - found <= (may_miss + kRounding) * count ? 1 : 0);
-    });
-    const auto holds = [&](Estimate estimate, double promised) {
+    for_each_query(*this, threshold << kEpsilonBits | epsilon, size(),
+                   [&](double found, double count) {
+                     recall.add(found / count);
+                     reached.add(count - found <= (may_miss + kRounding) * count ? 1 : 0);
+                   });
+    const auto holds = [&](SampleMean estimate, double promised) {
       const double allowed = 1 - promised;
       return estimates_only ? 1 - estimate.mean <= allowed * estimates_part(estimate_share, allowed)
                             : 1 - estimate.mean + margin * estimate.error <= allowed;
@@ -108,9 +114,9 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin, double estimate_shar
   };
   const int epsilon =
       first_false(kEpsilonCodes - 1, [&](int code) { return !suffices(0, code, true); });
-  const int level =
-      first_false(kLevelCodes - 1, [&](int code) { return suffices(code + 1, epsilon, false); });
-  return unpack(level, epsilon);
+  const int threshold = first_false(kThresholdCodes - 1,
+                                    [&](int code) { return suffices(code + 1, epsilon, false); });
+  return unpack(threshold, epsilon);
 }
 
 }  // namespace faiss_aps::probe

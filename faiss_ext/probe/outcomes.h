@@ -13,13 +13,13 @@ namespace faiss_aps::probe {
 /// An epsilon at which an estimate misleads too seldom to measure.
 inline constexpr float kSureEpsilon = 3.35F;
 
-/// A survey's epsilon, which loses under a thousandth of the answers.
-inline constexpr float kSurveyEpsilon = 2.65F;
+/// A ground-truth search's epsilon, which loses under a thousandth of the answers.
+inline constexpr float kGroundTruthEpsilon = 2.65F;
 
 /// How hard a search tries.
 struct Setting {
-  float level;    ///< lists that score less are not scanned
-  float epsilon;  ///< see Scanner::scan
+  float threshold;  ///< lists that score less are not scanned
+  float epsilon;    ///< see Scanner::scan
 };
 
 struct Goal {
@@ -30,24 +30,24 @@ struct Goal {
 };
 
 /// The laxest setting that still finds one true neighbour, rounded to the strict side:
-/// 11 bits of level, then 5 bits of epsilon.
-using Need = uint16_t;
-Need pack_need(Setting setting);
+/// 11 bits of threshold, then 5 bits of epsilon.
+using RequiredThreshold = uint16_t;
+RequiredThreshold pack_required(Setting setting);
 
 /// The needs of many queries, oldest first.
 struct Outcomes {
   /// Of a query with more neighbours, an even sample is kept.
-  static constexpr size_t kMostNeeds = 100;
+  static constexpr size_t kMaxNeeds = 100;
 
-  std::vector<Need> needs;
+  std::vector<RequiredThreshold> required;
   std::vector<uint8_t> counts;  ///< of needs, for each query; never 0
 
   size_t size() const { return counts.size(); }
-  void add(std::span<const Need> query);
+  void add(std::span<const RequiredThreshold> query);
   void keep_last(size_t queries);
 
   /// The mean recall of the last `queries` under a setting.
-  Estimate recall(Setting setting, size_t queries) const;
+  SampleMean recall(Setting setting, size_t queries) const;
 
   /// The laxest setting that meets the goal of a search for k by `margin` standard errors.
   /// See Calibration::estimate_share.

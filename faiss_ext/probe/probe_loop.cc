@@ -9,20 +9,20 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
   frontier_ = {.stage_of = std::move(frontier_.stage_of)};
   for (bool more = true; more && !frontier_.capped;) {
     stage_.clear();
-    if (results.full() && frontier_.lists >= limits.least_lists) {
+    if (results.full() && frontier_.lists >= limits.min_lists) {
       more = rule.choose(scanner, results, frontier_, stage_);
     } else {
       // These are read whatever they may hold, so the work only doubles.
       next_in_order(scanner, frontier_, std::max<size_t>(1, frontier_.lists), stage_);
       if (results.full())
-        stage_.resize(std::min(stage_.size(), limits.least_lists - frontier_.lists));
+        stage_.resize(std::min(stage_.size(), limits.min_lists - frontier_.lists));
     }
     admit(scanner, limits.vectors);
     if (stage_.empty()) break;
     scanner.scan(stage_, rule.epsilon(), results);
-    if (more) scanner.confirm_likely(rule.early_epsilon(results.wanted()), results);
+    if (more) scanner.rerank_likely(rule.early_epsilon(results.wanted()), results);
   }
-  scanner.confirm_rest(results);
+  scanner.rerank_rest(results);
   return frontier_;
 }
 
@@ -33,14 +33,14 @@ float StopRule::early_epsilon(const Wanted& wanted) const {
 }
 
 // Enters the stage in the frontier, less the lists that are over the work cap.
-void ProbeLoop::admit(Scanner& scanner, size_t most_vectors) {
+void ProbeLoop::admit(Scanner& scanner, size_t max_vectors) {
   if (stage_.empty()) return;
   const size_t reach = std::ranges::max(stage_) + 1;
   const std::span<const Cell> cells = scanner.nearest(reach);
   frontier_.stage_of.resize(std::max(frontier_.stage_of.size(), reach));
   ++frontier_.stages;
   size_t taken = 0;
-  for (; taken < stage_.size() && frontier_.vectors < most_vectors; ++taken) {
+  for (; taken < stage_.size() && frontier_.vectors < max_vectors; ++taken) {
     frontier_.stage_of[stage_[taken]] = frontier_.stages;
     frontier_.vectors += static_cast<size_t>(cells[stage_[taken]].size);
   }

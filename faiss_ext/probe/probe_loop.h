@@ -14,16 +14,16 @@ namespace faiss_aps::probe {
 
 /// What stays fixed during one query.
 struct Setup {
-  size_t lists = 0;     ///< that hold vectors
-  float mean_size = 1;  ///< of those lists
-  float origin = 0;     ///< the key of a vector at no distance from the query
-  float key_unit = 1;   ///< a squared distance is (key - origin) / key_unit
+  size_t lists = 0;         ///< that hold vectors
+  float mean_size = 1;      ///< of those lists
+  float origin = 0;         ///< the distance of a vector at no distance from the query
+  float distance_unit = 1;  ///< a squared distance is (distance - origin) / distance_unit
 };
 
 /// Needs results.full().
 inline Ball ball_of(const Results& results, const Setup& setup) {
   const float edge = results.edge();
-  return {edge, std::max(0.0F, (edge - setup.origin) / setup.key_unit)};
+  return {edge, std::max(0.0F, (edge - setup.origin) / setup.distance_unit)};
 }
 
 /// One query's access to an index. Lists are named by rank, their place in routing order.
@@ -36,16 +36,17 @@ class Scanner {
   /// The nearest `count` lists, or all if there are fewer. Earlier ranks never change.
   virtual std::span<const Cell> nearest(size_t count) = 0;
 
-  /// Reads these lists. A scanner that estimates keys may drop a vector whose estimate is `epsilon`
-  /// standard errors too large. It offers the others to `results` now, or keeps them as candidates.
+  /// Reads these lists. A scanner that estimates distances may drop a vector whose estimate is
+  /// `epsilon` standard errors too large. It offers the others to `results` now, or keeps them as
+  /// candidates.
   virtual void scan(std::span<const uint32_t> ranks, float epsilon, Results& results) = 0;
 
   /// Offers those candidates of the last scan whose estimate is less than `epsilon` errors too
   /// large.
-  virtual void confirm_likely(float epsilon, Results& results) = 0;
+  virtual void rerank_likely(float epsilon, Results& results) = 0;
 
   /// Offers all candidates that can still matter.
-  virtual void confirm_rest(Results& results) = 0;
+  virtual void rerank_rest(Results& results) = 0;
 };
 
 /// The lists that have been scanned.
@@ -72,7 +73,7 @@ class StopRule {
 
   virtual float epsilon() const = 0;
 
-  /// For Scanner::confirm_likely, before each choice.
+  /// For Scanner::rerank_likely, before each choice.
   virtual float early_epsilon(const Wanted& wanted) const;
 
   /// Fills the empty `stage` with the ranks to scan next. Returns false if they are the last.
@@ -96,7 +97,7 @@ class ExhaustiveRule final : public StopRule {
 };
 
 struct Limits {
-  size_t least_lists = 1;
+  size_t min_lists = 1;
   size_t vectors = std::numeric_limits<size_t>::max();  ///< no list is begun after this many
 };
 
@@ -106,7 +107,7 @@ class ProbeLoop {
   const Frontier& run(Scanner& scanner, StopRule& rule, Limits limits, Results& results);
 
  private:
-  void admit(Scanner& scanner, size_t most_vectors);
+  void admit(Scanner& scanner, size_t max_vectors);
 
   Frontier frontier_;
   Stage stage_;

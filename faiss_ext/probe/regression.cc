@@ -68,12 +68,12 @@ Vector solve(Matrix a, Vector b) {
 }  // namespace
 
 Weights fit_yield(std::span<const Example> examples) {
-  constexpr int kMostSteps = 20;
+  constexpr int kMaxSteps = 20;
   constexpr double kSettled = 1e-3;  // of the loss
   Vector weights = prior();
   Objective here = evaluate(examples, weights);
   double length = 1;
-  for (int step = 0; step < kMostSteps; ++step) {
+  for (int step = 0; step < kMaxSteps; ++step) {
     const Vector newton = solve(here.hessian, here.gradient);
     const double gain =
         std::inner_product(newton.begin(), newton.end(), here.gradient.begin(), 0.0);

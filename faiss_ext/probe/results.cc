@@ -8,9 +8,9 @@ std::span<const Neighbour> Results::sort() {
   // Ties are rare, so the test for one is the only branch, and it is foreseen.
   boost::sort::pdqsort_branchless(heap_.begin(), heap_.end(),
                                   [](const Neighbour& a, const Neighbour& b) {
-                                    if (a.key == b.key) [[unlikely]]
+                                    if (a.distance == b.distance) [[unlikely]]
                                       return a < b;
-                                    return a.key < b.key;
+                                    return a.distance < b.distance;
                                   });
   return held().first(answers());
 }

@@ -21,16 +21,16 @@ inline constexpr uint32_t kUnrouted = UINT32_MAX;
 
 /// A stored vector, as one query sees it.
 struct Neighbour {
-  float key;      ///< smaller is better
-  uint32_t rank;  ///< of its list, in routing order, or kUnrouted
+  float distance;  ///< smaller is better
+  uint32_t rank;   ///< of its list, in routing order, or kUnrouted
   Position position;
 
   friend bool operator<(const Neighbour& a, const Neighbour& b) {
-    return std::tie(a.key, a.rank, a.position) < std::tie(b.key, b.rank, b.position);
+    return std::tie(a.distance, a.rank, a.position) < std::tie(b.distance, b.rank, b.position);
   }
 };
 
-/// What a query asks for: the best k, or every key below `radius`.
+/// What a query asks for: the best k, or every distance below `radius`.
 struct Wanted {
   size_t k = 1;
   float radius = -kInfinity;
@@ -38,14 +38,14 @@ struct Wanted {
   bool is_range() const { return radius > -kInfinity; }
 };
 
-/// Holds what is wanted, and never fewer than kLeast: the dimension is estimated from them.
+/// Holds what is wanted, and never fewer than kMinSize: the dimension is estimated from them.
 class Results {
  public:
-  static constexpr size_t kLeast = 6;
+  static constexpr size_t kMinSize = 6;
 
   void reset(Wanted wanted) {
     wanted_ = wanted;
-    capacity_ = std::max(wanted.k, kLeast);
+    capacity_ = std::max(wanted.k, kMinSize);
     heap_.clear();
   }
 
@@ -56,30 +56,33 @@ class Results {
   /// In no order, until sort().
   std::span<const Neighbour> held() const { return heap_; }
 
-  /// Only a key below this can enter.
-  float bound() const { return full() ? std::max(heap_.front().key, wanted_.radius) : kInfinity; }
+  /// Only a distance below this can enter.
+  float bound() const {
+    return full() ? std::max(heap_.front().distance, wanted_.radius) : kInfinity;
+  }
 
   /// The edge of the query's ball. Needs full().
   float edge() const {
-    if (wanted_.k >= kLeast || heap_.size() > kLeast) return bound();
-    std::array<float, kLeast> keys{};
-    std::ranges::transform(heap_, keys.begin(), &Neighbour::key);
-    std::ranges::sort(keys);
-    return std::max(keys[wanted_.k - 1], wanted_.radius);
+    if (wanted_.k >= kMinSize || heap_.size() > kMinSize) return bound();
+    std::array<float, kMinSize> distances{};
+    std::ranges::transform(heap_, distances.begin(), &Neighbour::distance);
+    std::ranges::sort(distances);
+    return std::max(distances[wanted_.k - 1], wanted_.radius);
   }
 
   /// How many of those held are answers.
   size_t answers() const {
     if (!wanted_.is_range()) return std::min(wanted_.k, heap_.size());
-    return std::ranges::count_if(heap_, [&](const Neighbour& n) { return n.key < wanted_.radius; });
+    return std::ranges::count_if(heap_,
+                                 [&](const Neighbour& n) { return n.distance < wanted_.radius; });
   }
 
   void push(Neighbour next) {
-    if (!(next.key < bound())) return;
+    if (!(next.distance < bound())) return;
     if (!full()) {
       heap_.push_back(next);
-      std::ranges::push_heap(heap_, by_key);
-    } else if (heap_.front().key < wanted_.radius) {
+      std::ranges::push_heap(heap_, by_distance);
+    } else if (heap_.front().distance < wanted_.radius) {
       heap_.push_back(next);  // All are answers from here on, so none will have to leave.
     } else {
       replace_worst(next);
@@ -90,17 +93,17 @@ class Results {
   std::span<const Neighbour> sort();
 
  private:
-  static constexpr auto by_key = [](const Neighbour& a, const Neighbour& b) {
-    return a.key < b.key;
+  static constexpr auto by_distance = [](const Neighbour& a, const Neighbour& b) {
+    return a.distance < b.distance;
   };
 
   // One sift, where std::pop_heap and std::push_heap take two.
   void replace_worst(Neighbour next) {
     size_t hole = 0;
     for (size_t child = 1; child < heap_.size(); child = 2 * hole + 1) {
-      child +=
-          static_cast<size_t>(child + 1 < heap_.size() && by_key(heap_[child], heap_[child + 1]));
-      if (!by_key(next, heap_[child])) break;
+      child += static_cast<size_t>(child + 1 < heap_.size() &&
+                                   by_distance(heap_[child], heap_[child + 1]));
+      if (!by_distance(next, heap_[child])) break;
       heap_[hole] = heap_[child];
       hole = child;
     }
@@ -108,7 +111,7 @@ class Results {
   }
 
   Wanted wanted_;
-  size_t capacity_ = kLeast;
+  size_t capacity_ = kMinSize;
   std::vector<Neighbour> heap_;  // worst first
 };
 

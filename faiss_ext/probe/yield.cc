@@ -12,11 +12,11 @@
 namespace faiss_aps::probe {
 namespace {
 
-constexpr size_t kLeastWindow = 32;
+constexpr size_t kMinWindow = 32;
 constexpr size_t kWindowPerScanned = 8;
 
-constexpr float kLeastExcess = 0.02F;
-constexpr float kMostExcess = 20;
+constexpr float kMinExcess = 0.02F;
+constexpr float kMaxExcess = 20;
 
 // The cost of a list is its size and this. It keeps tiny lists from looking free.
 constexpr float kOverhead = 24;
@@ -42,7 +42,7 @@ float within(float x, float least, float most) {
 void Ranker::begin(const Caps& caps, const YieldModel& model) {
   caps_ = &caps;
   model_ = model;
-  described_ = 0;
+  filled_ = 0;
   scores_.clear();
   dimension_ = 0;
 }
@@ -75,13 +75,13 @@ Features Ranker::features(size_t rank) const {
 }
 
 // Fills the columns that do not change, for the cells that are new.
-void Ranker::describe(std::span<const Cell> cells, const Setup& setup) {
+void Ranker::fill_columns(std::span<const Cell> cells, const Setup& setup) {
   auto& [log_rank, log_size, log_radius, log_excess, log_cost, log_cap] = columns_;
   const size_t end = cells.size();
   while (log_rank.size() < end) log_rank.push_back(rough_log(static_cast<float>(log_rank.size())));
   for (auto* column : {&log_size, &log_radius, &log_excess, &log_cost, &log_cap})
     column->resize(log_rank.size());
-  const size_t first = std::exchange(described_, end);
+  const size_t first = std::exchange(filled_, end);
   for (size_t rank = first; rank < end; ++rank) {
     log_size[rank] = cells[rank].size;
     log_radius[rank] = cells[rank].radius2;
@@ -98,14 +98,14 @@ void Ranker::describe(std::span<const Cell> cells, const Setup& setup) {
     log_radius[rank] =
         within(rough_log(log_radius[rank]) - first_radius, -kWidestRatio, kWidestRatio);
     log_excess[rank] =
-        rough_log(kLeastExcess + within(log_excess[rank] * per_first_distance - 1, 0, kMostExcess));
+        rough_log(kMinExcess + within(log_excess[rank] * per_first_distance - 1, 0, kMaxExcess));
   }
 }
 
 void Ranker::score(Scanner& scanner, const Results& results, const Frontier& frontier) {
   const Setup& setup = scanner.setup();
-  const auto cells = scanner.nearest(std::max(kLeastWindow, kWindowPerScanned * frontier.lists));
-  describe(cells, setup);
+  const auto cells = scanner.nearest(std::max(kMinWindow, kWindowPerScanned * frontier.lists));
+  fill_columns(cells, setup);
   offsets_.resize(cells.size());
   ball_ = ball_of(results, setup);
   caps_->geometry().offsets(ball_, cells, offsets_);
@@ -138,9 +138,9 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   }
 }
 
-bool Ranker::choose(float level, const Frontier& frontier, Stage& stage) const {
+bool Ranker::choose(float threshold, const Frontier& frontier, Stage& stage) const {
   for (size_t rank = 1; rank < scores_.size(); ++rank) {
-    if (scores_[rank] >= level && !frontier.has(rank)) stage.push_back(rank);
+    if (scores_[rank] >= threshold && !frontier.has(rank)) stage.push_back(rank);
   }
   const size_t wanted = frontier.next_stage_size();
   if (stage.size() < wanted) return false;
@@ -178,7 +178,7 @@ Footprint Ranker::footprint(const Frontier& frontier) const {
   }
   // The threshold lets as many lists through as were scanned.
   std::vector<float> sorted = offsets_;
-  sorted.resize(std::max(sorted.size(), frontier.lists + 1), kMostOffset);
+  sorted.resize(std::max(sorted.size(), frontier.lists + 1), kMaxOffset);
   const auto first_out = sorted.begin() + static_cast<ptrdiff_t>(frontier.lists);
   std::ranges::nth_element(sorted, first_out);
   return {ball_, std::isfinite(slope) ? slope : kFlattest,

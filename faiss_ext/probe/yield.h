@@ -41,12 +41,10 @@ using Features = std::array<float, kFeatures>;
 using Weights = Features;
 
 /// Offsets beyond these say nothing more, and would let the square dominate.
-inline constexpr float kLeastOffset = -1;
-inline constexpr float kMostOffset = 2;
+inline constexpr float kMinOffset = -1;
+inline constexpr float kMaxOffset = 2;
 
-inline float clamp_offset(float t) {
-  return t > kLeastOffset ? std::min(t, kMostOffset) : kLeastOffset;
-}
+inline float clamp_offset(float t) { return t > kMinOffset ? std::min(t, kMaxOffset) : kMinOffset; }
 
 struct YieldModel {
   Weights weights{};
@@ -57,7 +55,7 @@ struct YieldModel {
 using Signature = std::array<float, 4>;
 
 /// The stop rule as one query met it, in a form that can judge lists which do not exist yet:
-/// a list at cap offset t scores about slope * (t - threshold) above the level.
+/// a list at cap offset t scores about slope * (t - threshold) above the threshold.
 struct Footprint {
   Ball ball{};
   float slope = 0;
@@ -73,9 +71,9 @@ class Ranker {
   /// Scores the lists among the nearest max(32, 8 * scanned).
   void score(Scanner& scanner, const Results& results, const Frontier& frontier);
 
-  /// Fills `stage` with the best unscanned lists that score at least `level`, best first.
-  /// Returns false if the level left the stage short.
-  bool choose(float level, const Frontier& frontier, Stage& stage) const;
+  /// Fills `stage` with the best unscanned lists that score at least `threshold`, best first.
+  /// Returns false if the threshold left the stage short.
+  bool choose(float threshold, const Frontier& frontier, Stage& stage) const;
 
   std::span<const float> scores() const { return scores_; }
   Features features(size_t rank) const;
@@ -98,13 +96,13 @@ class Ranker {
     std::vector<float> log_cap;  // Only this changes from stage to stage.
   };
 
-  void describe(std::span<const Cell> cells, const Setup& setup);
+  void fill_columns(std::span<const Cell> cells, const Setup& setup);
   std::array<float, kListFeatures> list_features(size_t rank) const;
 
   const Caps* caps_ = nullptr;
   YieldModel model_;
   Columns columns_;
-  size_t described_ = 0;
+  size_t filled_ = 0;
   std::vector<float> offsets_;
   std::vector<float> scores_;
   std::array<float, kSearchFeatures> search_{};

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <numeric>
 
-#include "faiss_ext/recall/ceiling.h"
+#include "faiss_ext/recall/measure_codes.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/validation.h"
@@ -29,7 +29,7 @@ ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries
                          bool light) const {
   auto model = std::make_shared<RecallModel>(caps);
   const size_t vectors = store_.shapes().vectors();
-  if (vectors < kLeastToCalibrate) return model;
+  if (vectors < kMinToCalibrate) return model;
   // Vectors decoded from lossy codes are not like queries, so they come last.
   Sample sample = given(queries);
   if (queries.empty())
@@ -41,16 +41,16 @@ ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries
   if (store_.originals() != nullptr) fit_error_scale(*model, sample);
   std::vector<std::vector<uint32_t>> answer_lists(
       std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
-  probe::Calibration calibration =
-      probe::calibrate(vectors, sample.size(), light, sample.reach, model->caps,
-                       [&](size_t i, probe::Wanted depth, float reach) {
-                         probe::Survey surveyed = survey(*model, sample, i, depth, reach);
-                         if (i < answer_lists.size()) {
-                           for (const auto& answer : surveyed.answers({kFixedK}))
-                             answer_lists[i].push_back(answer.position.list);
-                         }
-                         return surveyed;
-                       });
+  probe::Calibration calibration = probe::calibrate(
+      vectors, sample.size(), light, sample.reach, model->caps,
+      [&](size_t i, probe::Wanted depth, float reach) {
+        probe::GroundTruth searched = ground_truth(*model, sample, i, depth, reach);
+        if (i < answer_lists.size()) {
+          for (const auto& answer : searched.answers({kFixedK}))
+            answer_lists[i].push_back(answer.position.list);
+        }
+        return searched;
+      });
   // Codes rank far worse than sketches do, so the last few answers hide behind very many
   // candidates.
   constexpr float kRerankShare = 0.45F;
@@ -65,8 +65,8 @@ ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries
 }
 
 Calibrator::Sample Calibrator::given(std::span<const float> queries) const {
-  Sample sample{.reach = probe::SurveyRule::kFar};
-  for (const size_t row : draw_distinct(queries.size() / d_, probe::Calibration::kMostQueries)) {
+  Sample sample{.reach = probe::GroundTruthRule::kFar};
+  for (const size_t row : draw_distinct(queries.size() / d_, probe::Calibration::kMaxQueries)) {
     sample.queries.insert(sample.queries.end(), &queries[row * d_], &queries[row * d_] + d_);
     sample.stored_at.emplace_back();
   }
@@ -76,7 +76,7 @@ Calibrator::Sample Calibrator::given(std::span<const float> queries) const {
 Calibrator::Sample Calibrator::stored() const {
   Sample sample;
   std::vector<float> buffer(d_);
-  for (const Position position : store_.sample(probe::Calibration::kMostQueries)) {
+  for (const Position position : store_.sample(probe::Calibration::kMaxQueries)) {
     const ListView view = store_.open(position.list);
     const float* x = store_.vector(view, position.offset, buffer.data());
     if (!is_usable(x, d_)) continue;
@@ -102,34 +102,35 @@ Calibrator::Sample Calibrator::standing() const {
   return sample;
 }
 
-probe::Survey Calibrator::survey(const RecallModel& model, const Sample& sample, size_t i,
-                                 probe::Wanted depth, float reach) const {
-  return prober_.survey(model, &sample.queries[i * d_], depth, reach, sample.stored_at[i]);
+probe::GroundTruth Calibrator::ground_truth(const RecallModel& model, const Sample& sample,
+                                            size_t i, probe::Wanted depth, float reach) const {
+  return prober_.ground_truth(model, &sample.queries[i * d_], depth, reach, sample.stored_at[i]);
 }
 
-// Scales the errors so that nearly every true neighbour is inside what a survey confirms.
+// Scales the errors so that nearly every true neighbour is inside what a ground-truth search
+// re-ranks.
 void Calibrator::fit_error_scale(RecallModel& model, const Sample& sample) const {
   constexpr size_t kPilots = 100;
   constexpr size_t kPilotK = 32;
   constexpr double kNearlyAll = 0.999;
-  constexpr float kWanted = 0.85F * probe::kSurveyEpsilon;
-  constexpr int kMostRounds = 8;
-  for (int round = 0; round < kMostRounds; ++round) {
-    std::vector<float> needs{0};
+  constexpr float kWanted = 0.85F * probe::kGroundTruthEpsilon;
+  constexpr int kMaxRounds = 8;
+  for (int round = 0; round < kMaxRounds; ++round) {
+    std::vector<float> required{0};
     std::mutex mutex;
     parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
-      const probe::Survey pilot =
-          survey(model, sample, i, probe::survey_depth({kPilotK}), sample.reach);
-      const float edge = pilot.truth.back().key;
+      const probe::GroundTruth pilot =
+          ground_truth(model, sample, i, probe::ground_truth_depth({kPilotK}), sample.reach);
+      const float edge = pilot.truth.back().distance;
       const std::scoped_lock lock(mutex);
-      for (const probe::Sighting& seen : pilot.sightings) {
-        if (seen.neighbour.key < edge && seen.rough.error > 0)
-          needs.push_back(seen.rough.needs(edge));
+      for (const probe::ScoredCandidate& seen : pilot.scored) {
+        if (seen.neighbour.distance < edge && seen.rough.error > 0)
+          required.push_back(seen.rough.required_epsilon(edge));
       }
     });
-    const auto at =
-        needs.begin() + static_cast<ptrdiff_t>(kNearlyAll * static_cast<double>(needs.size()));
-    std::ranges::nth_element(needs, at);
+    const auto at = required.begin() +
+                    static_cast<ptrdiff_t>(kNearlyAll * static_cast<double>(required.size()));
+    std::ranges::nth_element(required, at);
     // Beyond that, the pilots may have missed the neighbours that need the most.
     const bool saw_all = *at <= kWanted;
     model.measured.error_scale *= saw_all ? std::max(*at / kWanted, 0.1F) : 1.5F;

@@ -14,7 +14,7 @@
 namespace faiss_aps {
 
 /// An index with fewer vectors is searched exactly, which then takes no longer.
-inline constexpr size_t kLeastToCalibrate = 512;
+inline constexpr size_t kMinToCalibrate = 512;
 
 class Calibrator {
  public:
@@ -29,7 +29,7 @@ class Calibrator {
   struct Sample {
     std::vector<float> queries;
     std::vector<std::optional<Position>> stored_at;  // one for each query
-    float reach = probe::SurveyRule::kNear;
+    float reach = probe::GroundTruthRule::kNear;
 
     size_t size() const { return stored_at.size(); }
   };
@@ -37,8 +37,8 @@ class Calibrator {
   Sample given(std::span<const float> queries) const;
   Sample stored() const;
   Sample standing() const;
-  probe::Survey survey(const RecallModel& model, const Sample& sample, size_t i,
-                       probe::Wanted depth, float reach) const;
+  probe::GroundTruth ground_truth(const RecallModel& model, const Sample& sample, size_t i,
+                                  probe::Wanted depth, float reach) const;
   void fit_error_scale(RecallModel& model, const Sample& sample) const;
   std::vector<float> measure_fixed_recall(const Sample& sample,
                                           std::span<const std::vector<uint32_t>> answers) const;

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "faiss_ext/error.h"
-#include "faiss_ext/recall/ceiling.h"
+#include "faiss_ext/recall/measure_codes.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
@@ -11,8 +11,8 @@ namespace faiss_aps {
 
 float CodeCeiling::target(size_t k) const {
   if (settings_.recall_target != kAutomaticTarget) return settings_.recall_target;
-  constexpr float kLeastTarget = 1e-3F;  // Codes can be so poor that no neighbour is found.
-  return std::max(kDefaultRecallTarget * ceiling(k), kLeastTarget);
+  constexpr float kMinTarget = 1e-3F;  // Codes can be so poor that no neighbour is found.
+  return std::max(kDefaultRecallTarget * ceiling(k), kMinTarget);
 }
 
 void CodeCeiling::check(size_t k, probe::Goal goal, bool named) const {
@@ -56,8 +56,9 @@ probe::CodeLoss CodeCeiling::current_loss() {
   if (is_measured() && storage_.is_open() &&
       changes > later_changes_ + storage_.store().shapes().vectors() / kStaleOneIn) {
     const ThreadLimit limit(settings_.max_threads);
-    later_loss_ = standing_ ? measure_code_loss(standing_->caught_up(), recall_.coded(), Aims::ceiling)
-                            : probe::CodeLoss();
+    later_loss_ = standing_
+                      ? measure_code_loss(standing_->flushed(), recall_.coded(), Aims::ceiling)
+                      : probe::CodeLoss();
     later_changes_ = changes;
   }
   return later_changes_ > 0 ? later_loss_ : loss();
@@ -66,14 +67,14 @@ probe::CodeLoss CodeCeiling::current_loss() {
 void CodeCeiling::report(size_t k, Statistics& out) {
   if (standing_) out.bytes.calibration += standing_->bytes();
   const probe::CodeLoss current = current_loss();
-  if (current.ladder.empty()) {
+  if (current.by_k.empty()) {
     if (storage_.is_lossless()) return;
     out.reference =
         storage_.originals ? "the re-rank store" : "the codes, not the original vectors";
     return;
   }
   out.reference = "original vectors, for queries like the stored vectors";
-  const probe::Estimate measured = current.ceiling(k);
+  const probe::SampleMean measured = current.ceiling(k);
   const auto most = static_cast<float>(measured.mean);
   // Searches and audits see only the codes' own best answers. Restate them against the originals.
   const float moved = ceiling(k) > 0 ? most / ceiling(k) : 1;

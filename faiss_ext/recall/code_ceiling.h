@@ -35,7 +35,7 @@ class CodeCeiling final : public Fidelity {
 
  private:
   const probe::CodeLoss& loss() const { return recall_.model().measured.code_loss; }
-  bool is_measured() const { return !loss().ladder.empty(); }
+  bool is_measured() const { return !loss().by_k.empty(); }
   float ceiling(size_t k) const {
     return is_measured() ? static_cast<float>(loss().ceiling(k).mean) : 1;
   }

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <span>
 
-#include "faiss_ext/probe/ladder.h"
+#include "faiss_ext/probe/table_by_k.h"
 
 namespace faiss_aps::probe {
 namespace {
@@ -21,12 +21,12 @@ using Curve = std::array<float, 2 * kAims>;
 // The mean over queries of value(recall).
 template <class Value>
 Curve curve(const CodeLoss& loss, size_t k, Value value) {
-  return interpolate(loss.ladder, k, [&](const CodeLoss::Rung& rung) {
+  return interpolate(loss.by_k, k, [&](const CodeLoss::Row& row) {
     const auto estimate = [&](size_t aim) {
       Mean mean;
-      for (size_t hits = 0; hits < rung.by_hits[aim].size(); ++hits) {
-        mean.add(value(static_cast<double>(hits) / static_cast<double>(rung.k)),
-                 rung.by_hits[aim][hits]);
+      for (size_t hits = 0; hits < row.by_hits[aim].size(); ++hits) {
+        mean.add(value(static_cast<double>(hits) / static_cast<double>(row.k)),
+                 row.by_hits[aim][hits]);
       }
       return mean.estimate();
     };
@@ -65,7 +65,7 @@ float crossing(const Curve& curve, float wanted) {
 
 }  // namespace
 
-Estimate CodeLoss::ceiling(size_t k) const {
+SampleMean CodeLoss::ceiling(size_t k) const {
   // Imputing half of the answers moves a ceiling by about 0.01, either way.
   constexpr float kImputationError = 0.02F;
   const Curve values = recalls(*this, k);
@@ -78,13 +78,13 @@ double CodeLoss::share_reaching(size_t k, float target) const {
 }
 
 float CodeLoss::aim_for(size_t k, Goal goal) const {
-  constexpr float kLeastAim = 0.01F;
+  constexpr float kMinAim = 0.01F;
   float aim = crossing(recalls(*this, k), goal.target);
   if (goal.confidence > 0)
     aim = std::max(aim, crossing(shares(*this, k, goal.target), goal.confidence));
   // More lists no longer help once they could add less than a twentieth of what the codes lose.
   const auto lost = static_cast<float>(1 - ceiling(k).mean);
-  return std::clamp(aim, kLeastAim, 1 - std::clamp(lost / 20, 0.001F, 0.008F));
+  return std::clamp(aim, kMinAim, 1 - std::clamp(lost / 20, 0.001F, 0.008F));
 }
 
 float CodeLoss::recall_at(size_t k, float aim) const {

@@ -14,20 +14,20 @@ namespace faiss_aps::probe {
 struct CodeLoss {
   /// The last stands for a scan of all lists.
   static constexpr std::array<float, 6> kAims{0.3F, 0.55F, 0.75F, 0.9F, 0.97F, 1};
-  static constexpr std::array<size_t, 5> kLadder{1, 3, 10, 30, 100};
+  static constexpr std::array<size_t, 5> kTableKs{1, 3, 10, 30, 100};
 
-  struct Rung {
+  struct Row {
     size_t k = 0;
     /// For each aim, how many queries found 0, 1, ... k true answers. Weighted queries are
     /// counted as the equal ones that would measure as well.
     std::array<std::vector<uint32_t>, kAims.size()> by_hits;
   };
 
-  std::vector<Rung> ladder;  ///< empty if nothing is lost, or nothing is known
-  float imputed = 0;         ///< the share of the true answers whose keys were estimates
+  std::vector<Row> by_k;  ///< empty if nothing is lost, or nothing is known
+  float imputed = 0;      ///< the share of the true answers whose distances were estimates
 
   /// The mean recall of a scan of all lists. The error is that of sampling and of imputing.
-  Estimate ceiling(size_t k) const;
+  SampleMean ceiling(size_t k) const;
 
   /// The share of queries that such a scan takes to the target.
   double share_reaching(size_t k, float target) const;

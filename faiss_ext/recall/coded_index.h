@@ -29,10 +29,11 @@ struct CodedIndex {
   std::vector<std::pair<float, Position>> nearest(const float* query, size_t count,
                                                   std::optional<Position> left_out = {}) const {
     std::vector<std::pair<float, Position>> found;
-    const probe::Survey all = prober.survey(tuner.model(), query, probe::survey_depth({count}),
-                                            probe::SurveyRule::kNear, left_out);
+    const probe::GroundTruth all =
+        prober.ground_truth(tuner.model(), query, probe::ground_truth_depth({count}),
+                            probe::GroundTruthRule::kNear, left_out);
     for (const probe::Neighbour& answer : all.answers({count}))
-      found.emplace_back(answer.key, answer.position);
+      found.emplace_back(answer.distance, answer.position);
     return found;
   }
 };

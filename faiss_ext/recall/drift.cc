@@ -19,7 +19,7 @@ constexpr Sensitivity kAgainstQueries{0.3F, 30};
 constexpr Sensitivity kAgainstCalibration{0.13F, 45};
 constexpr size_t kSeenByCalibration = 16 * Drift::kSettled;
 // One odd query must not count for many.
-constexpr float kMostStep = 3;
+constexpr float kMaxStep = 3;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ bool Drift::add(const Signature& signature, const Signature& spread) {
     if (seen <= kSettled) continue;
     const float step =
         std::clamp(away / std::max(spread[i], std::sqrt(squares[i] / static_cast<float>(seen))),
-                   -kMostStep, kMostStep);
+                   -kMaxStep, kMaxStep);
     above[i] = std::max(0.0F, above[i] + step - slack);
     below[i] = std::max(0.0F, below[i] - step - slack);
     moved = moved || std::max(above[i], below[i]) > alarm;

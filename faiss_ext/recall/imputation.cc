@@ -37,8 +37,8 @@ void Imputer::decode(Position position, float* out) const {
   index_.store.copy_vector(position, out);
 }
 
-float Imputer::key(const float* query, const float* x) const {
-  return key_between(query, x, d_, index_.store.centroids().by_direction());
+float Imputer::distance(const float* query, const float* x) const {
+  return distance_between(query, x, d_, index_.store.centroids().by_direction());
 }
 
 // The nearest of the older sources, and the nearest of the younger, as the two may be unlike.
@@ -48,9 +48,10 @@ std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) 
   for (const auto& [first, end] : {std::pair<size_t, size_t>{0, i}, {i + 1, queries_.size()}}) {
     const ptrdiff_t kept = std::ssize(donors);
     for (size_t j = first; j < end; ++j)
-      donors.push_back({&decoded_[j * d_], key(query, &decoded_[j * d_]), 0, &errors_[j * d_]});
+      donors.push_back(
+          {&decoded_[j * d_], distance(query, &decoded_[j * d_]), 0, &errors_[j * d_]});
     const auto last = donors.begin() + std::min(kept + kEach, std::ssize(donors));
-    std::ranges::nth_element(donors.begin() + kept, last, donors.end(), {}, &Donor::code_key);
+    std::ranges::nth_element(donors.begin() + kept, last, donors.end(), {}, &Donor::code_distance);
     donors.erase(last, donors.end());
   }
   return donors;
@@ -58,7 +59,7 @@ std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) 
 
 // An error depends on where the code lies, and on how good it makes the vector look: the best
 // codes are partly the luckiest. So of the few nearest donors it takes the one with the closest
-// key. Where codes are equal, each `turn` takes other donors.
+// distance. Where codes are equal, each `turn` takes other donors.
 float Imputer::impute(const float* query, const float* decoded, std::span<const Donor> donors,
                       size_t turn) const {
   constexpr size_t kFew = 6;
@@ -68,15 +69,15 @@ float Imputer::impute(const float* query, const float* decoded, std::span<const 
     near[j] = {scan::squared_distance(decoded, donor(j).decoded, d_), j};
   const auto few = std::span(near).first(std::min(kFew, near.size()));
   std::ranges::partial_sort(near, near.begin() + std::ssize(few));
-  const float code_key = key(query, decoded);
-  for (auto& [gap, j] : few) gap = std::abs(donor(j).code_key - code_key);
+  const float code_distance = distance(query, decoded);
+  for (auto& [gap, j] : few) gap = std::abs(donor(j).code_distance - code_distance);
   std::ranges::sort(few);
 
   std::vector<float> x(d_);
   const auto key_by = [&](const Donor& from) {
-    if (from.error == nullptr) return from.true_key + (code_key - from.code_key);
+    if (from.error == nullptr) return from.true_distance + (code_distance - from.code_distance);
     std::transform(decoded, decoded + d_, from.error, x.begin(), std::plus());
-    return key(query, x.data());
+    return distance(query, x.data());
   };
   // Ties count as hits, so two vectors with one code and one donor must not tie, unless the donors
   // show that such vectors are copies. Each is moved a little, by a share unrelated to its rank.
@@ -97,21 +98,22 @@ Neighbours Imputer::complete(size_t i, const float* query,
   const size_t sources = donors.size();
   std::vector<float> decoded((best.size() + 1) * d_);
   float* next = decoded.data();
-  for (const auto& [code_key, position] : best) {
+  for (const auto& [code_distance, position] : best) {
     const idx_t id = index_.store.id_at(position);
     const auto known = std::ranges::find(met.ids, id);
     if (known == met.ids.end() && std::ranges::find(unmet.ids, id) != unmet.ids.end()) continue;
     decode(position, next);
-    float true_key = 0;
+    float true_distance = 0;
     if (known != met.ids.end()) {
-      true_key = met.keys[known - met.ids.begin()];
+      true_distance = met.distances[known - met.ids.begin()];
     } else {
       // It was met and not kept, so it lies beyond the horizon.
-      true_key = impute(query, next, std::span(donors).first(sources), donors.size());
-      if (std::isfinite(met.horizon)) true_key = met.horizon + std::abs(true_key - met.horizon);
-      all.offer(true_key, id);
+      true_distance = impute(query, next, std::span(donors).first(sources), donors.size());
+      if (std::isfinite(met.horizon))
+        true_distance = met.horizon + std::abs(true_distance - met.horizon);
+      all.offer(true_distance, id);
     }
-    donors.push_back({next, key(query, next), true_key, nullptr});
+    donors.push_back({next, distance(query, next), true_distance, nullptr});
     next += d_;
   }
   for (size_t turn = 0; turn < unmet.ids.size(); ++turn) {

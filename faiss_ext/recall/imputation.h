@@ -1,5 +1,5 @@
-// Estimates the true keys that a standing query does not know, by hot-deck imputation: a vector
-// takes the error of a donor, a vector with a like code whose error is known. Donors are the
+// Estimates the true distances that a standing query does not know, by hot-deck imputation: a
+// vector takes the error of a donor, a vector with a like code whose error is known. Donors are the
 // vectors that the query has met, and the sources of the other queries.
 #pragma once
 
@@ -27,14 +27,14 @@ class Imputer {
  private:
   struct Donor {
     const float* decoded;
-    float code_key;
-    float true_key;
-    const float* error;  // the original less `decoded`; null if only the key is known
+    float code_distance;
+    float true_distance;
+    const float* error;  // the original less `decoded`; null if only the distance is known
   };
 
   std::optional<Position> locate(faiss::idx_t id) const;
   void decode(Position position, float* out) const;
-  float key(const float* query, const float* x) const;
+  float distance(const float* query, const float* x) const;
   std::vector<Donor> sources_near(size_t i, const float* query) const;
   float impute(const float* query, const float* decoded, std::span<const Donor> donors,
                size_t turn) const;

@@ -25,7 +25,7 @@ struct RecallModel {
   Measurements measured;
   probe::Calibration calibration;
 
-  bool calibrated() const { return !calibration.ladder.empty(); }
+  bool calibrated() const { return !calibration.by_k.empty(); }
 };
 
 using ModelPtr = std::shared_ptr<const RecallModel>;

@@ -15,20 +15,20 @@ namespace faiss_aps {
 
 struct Neighbours {
   size_t depth = 0;                  ///< the most that it keeps
-  float horizon = probe::kInfinity;  ///< it holds each live vector offered with a smaller key
-  std::vector<float> keys;           ///< ascending
+  float horizon = probe::kInfinity;  ///< it holds each live vector offered with a smaller distance
+  std::vector<float> distances;      ///< ascending
   std::vector<faiss::idx_t> ids;
 
-  void offer(float key, faiss::idx_t id) {
-    if (!(key < horizon)) return;
-    keys.reserve(depth + 1);
+  void offer(float distance, faiss::idx_t id) {
+    if (!(distance < horizon)) return;
+    distances.reserve(depth + 1);
     ids.reserve(depth + 1);
-    const ptrdiff_t at = std::ranges::upper_bound(keys, key) - keys.begin();
-    keys.insert(keys.begin() + at, key);
+    const ptrdiff_t at = std::ranges::upper_bound(distances, distance) - distances.begin();
+    distances.insert(distances.begin() + at, distance);
     ids.insert(ids.begin() + at, id);
-    if (keys.size() <= depth) return;
-    horizon = keys.back();
-    keys.pop_back();
+    if (distances.size() <= depth) return;
+    horizon = distances.back();
+    distances.pop_back();
     ids.pop_back();
   }
 
@@ -36,15 +36,15 @@ struct Neighbours {
   void forget(const Filter& gone, std::vector<uint32_t>& places) {
     places.resize(ids.size() + Filter::kOverhang);
     for (size_t i = gone.select(ids, places.data()); i-- > 0;) {
-      keys.erase(keys.begin() + places[i]);
+      distances.erase(distances.begin() + places[i]);
       ids.erase(ids.begin() + places[i]);
     }
   }
 
   /// How many of the top k are in `found`, counting ties. It must hold k.
   size_t hits(size_t k, std::span<const faiss::idx_t> found) const {
-    const auto right =
-        std::span(ids).first(std::ranges::upper_bound(keys, keys[k - 1]) - keys.begin());
+    const auto right = std::span(ids).first(std::ranges::upper_bound(distances, distances[k - 1]) -
+                                            distances.begin());
     return std::ranges::count_if(found.first(std::min(k, found.size())), [&](faiss::idx_t id) {
       return std::ranges::find(right, id) != right.end();
     });

@@ -14,9 +14,10 @@ class Prober {
  public:
   virtual ~Prober() = default;
 
-  /// For `reach`, see probe::SurveyRule.
-  virtual probe::Survey survey(const RecallModel& model, const float* query, probe::Wanted depth,
-                               float reach, std::optional<Position> left_out) = 0;
+  /// For `reach`, see probe::GroundTruthRule.
+  virtual probe::GroundTruth ground_truth(const RecallModel& model, const float* query,
+                                          probe::Wanted depth, float reach,
+                                          std::optional<Position> left_out) = 0;
 
   /// The ids that a search for k finds at this target.
   virtual std::vector<faiss::idx_t> search(probe::Tuner& tuner, const float* query, size_t k,

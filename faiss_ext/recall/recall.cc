@@ -36,10 +36,10 @@ void Recall::note_write(size_t changes, size_t moves) {
 bool Recall::calibration_is_due() const {
   if (!storage_.is_open() || (storage_.originals && !storage_.originals->available())) return false;
   const size_t vectors = storage_.store().shapes().vectors();
-  if ((vectors >= kLeastToCalibrate) != model().calibrated()) return true;
+  if ((vectors >= kMinToCalibrate) != model().calibrated()) return true;
   // The model follows the lists' shapes, so it lasts through much change. A ceiling moves sooner.
   double lasts = is_audited() ? 2 : 0.5;
-  if (!model().measured.code_loss.ladder.empty()) lasts = 0.25;
+  if (!model().measured.code_loss.by_k.empty()) lasts = 0.25;
   const auto [fewer, more] = std::minmax(storage_.ivf.nlist, staleness.calibrated_nlist);
   const size_t size = std::min(staleness.calibrated_size, vectors);
   return static_cast<double>(staleness.changes) > lasts * static_cast<double>(size) ||
@@ -48,7 +48,7 @@ bool Recall::calibration_is_due() const {
 
 ModelPtr Recall::calibrate(const probe::Caps& caps, std::span<const float> queries,
                            const StandingQueries* standing) const {
-  const auto current = standing != nullptr ? std::optional(standing->caught_up()) : std::nullopt;
+  const auto current = standing != nullptr ? std::optional(standing->flushed()) : std::nullopt;
   return Calibrator(storage_.store(), prober_, current ? &*current : nullptr)
       .run(caps, queries, queries.empty() && !storage_.codec->lossy() && is_audited());
 }

@@ -18,14 +18,14 @@ using faiss::idx_t;
 
 // A thousand put the ceiling at k = 10 within 0.012, nineteen times in twenty.
 constexpr size_t kQueries = 1000;
-constexpr size_t kLeastQueries = 50;
+constexpr size_t kMinQueries = 50;
 // Each keeps more neighbours than it is asked for, as some will be removed. A few serve large k.
 constexpr size_t kDepth = 32;
 constexpr double kDeepShare = 0.12;
 constexpr size_t kDeepDepth = 160;
 // Fewer adds and removals than these wait.
-constexpr size_t kMostWaiting = 64;
-constexpr size_t kMostGone = 1024;
+constexpr size_t kMaxWaiting = 64;
+constexpr size_t kMaxGone = 1024;
 
 // The fractions of the golden ratio and of the root of two, in 64 bits.
 constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
@@ -48,7 +48,7 @@ size_t unmet_depth(size_t depth) { return 2 * kDepth + 3 * depth; }
 StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
     : d_(d), by_direction_(by_direction), state_(std::move(state)) {
   const auto is_sound = [](const Neighbours& near) {
-    return near.keys.size() == near.ids.size() && std::ranges::is_sorted(near.keys);
+    return near.distances.size() == near.ids.size() && std::ranges::is_sorted(near.distances);
   };
   for (StandingQuery& query : state_.queries) {
     if (state_.centre.size() != d || query.vector.size() != scan::narrowed_bytes(d, 1) ||
@@ -60,7 +60,7 @@ StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
   }
 }
 
-void StandingQueries::catch_up() {
+void StandingQueries::flush() {
   forget(gone_);
   gone_.clear();
   meet(waiting_ids_.size(), waiting_.data(), waiting_ids_.data(), {});
@@ -68,21 +68,21 @@ void StandingQueries::catch_up() {
   waiting_ids_.clear();
 }
 
-StandingQueries StandingQueries::caught_up() const {
+StandingQueries StandingQueries::flushed() const {
   StandingQueries copy = *this;
-  copy.catch_up();
+  copy.flush();
   return copy;
 }
 
 StandingQueries::State StandingQueries::saved() const {
-  State kept = caught_up().state_;
+  State kept = flushed().state_;
   if (kept.queries.empty()) kept.centre.clear();
   return kept;
 }
 
 bool StandingQueries::speak_for(size_t vectors) const {
   constexpr size_t kUnseenOneIn = 100;
-  return state_.queries.size() >= kLeastQueries && state_.seen + vectors / kUnseenOneIn >= vectors;
+  return state_.queries.size() >= kMinQueries && state_.seen + vectors / kUnseenOneIn >= vectors;
 }
 
 void StandingQueries::get(const StandingQuery& query, float* out) const {
@@ -107,8 +107,8 @@ void StandingQueries::look_back(std::span<StandingQuery> queries, const CodedInd
   parallel_for(queries.size(), [&](size_t i) {
     std::vector<float> query(d_);
     get(queries[i], query.data());
-    for (const auto& [key, position] : index.nearest(query.data(), queries[i].unmet.depth))
-      queries[i].unmet.offer(key, index.store.id_at(position) + add_id);
+    for (const auto& [distance, position] : index.nearest(query.data(), queries[i].unmet.depth))
+      queries[i].unmet.offer(distance, index.store.id_at(position) + add_id);
   });
 }
 
@@ -143,11 +143,11 @@ void StandingQueries::thin(size_t vectors) {
 }
 
 void StandingQueries::add(size_t n, const float* x, const idx_t* ids, Draw drawn) {
-  if (drawn.queries.empty() && waiting_ids_.size() + n < kMostWaiting) {
+  if (drawn.queries.empty() && waiting_ids_.size() + n < kMaxWaiting) {
     waiting_.insert(waiting_.end(), x, x + n * d_);
     waiting_ids_.insert(waiting_ids_.end(), ids, ids + n);
   } else {
-    catch_up();
+    flush();
     if (!drawn.queries.empty()) thin(drawn.size);
     if (!drawn.queries.empty() && drawn.size > n) {
       const faiss::IDSelectorBatch replaced(n, ids);
@@ -166,7 +166,7 @@ StandingQueries StandingQueries::merged(const CodedIndex& ours, const StandingQu
                                         const CodedIndex& theirs, idx_t add_id) const {
   const size_t size = ours.store.shapes().vectors() + theirs.store.shapes().vectors();
   StandingQueries both = *this;
-  both.catch_up();
+  both.flush();
   both.thin(size);
   both.look_back(both.state_.queries, theirs, add_id);
   StandingQueries guests = other;
@@ -202,8 +202,8 @@ std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t
       const float slack = kDoubt * errors[i] + (by_direction_ ? scan::dot(vector, vector, d_) : 0);
       for (const uint32_t q : router_->below(i, limits, slack, scratch)) {
         get(state_.queries[q], query.data());
-        const float key = key_between(query.data(), vector, d_, by_direction_);
-        found.push_back({q, row + i, key});
+        const float distance = distance_between(query.data(), vector, d_, by_direction_);
+        found.push_back({q, row + i, distance});
       }
     }
   }
@@ -234,8 +234,9 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids,
       pieces[from / kPiece] = offers(first + from, first + to, x, limits);
     });
     for (const std::vector<Offer>& piece : pieces) {
-      for (const auto [q, row, key] : piece) {
-        if (q < older || row != own_rows[q - older]) state_.queries[q].met.offer(key, ids[row]);
+      for (const auto [q, row, distance] : piece) {
+        if (q < older || row != own_rows[q - older])
+          state_.queries[q].met.offer(distance, ids[row]);
       }
     }
   }
@@ -243,11 +244,11 @@ void StandingQueries::meet(size_t n, const float* x, const idx_t* ids,
 
 void StandingQueries::remove(std::span<const idx_t> ids) {
   state_.seen -= std::min(state_.seen, ids.size());
-  if (gone_.size() + ids.size() < kMostGone &&
+  if (gone_.size() + ids.size() < kMaxGone &&
       std::ranges::find_first_of(waiting_ids_, ids) == waiting_ids_.end()) {
     gone_.insert(gone_.end(), ids.begin(), ids.end());
   } else {
-    catch_up();
+    flush();
     forget(ids);
   }
 }
@@ -266,7 +267,7 @@ void StandingQueries::forget(std::span<const idx_t> ids) {
 }
 
 void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
-  catch_up();
+  flush();
   for (StandingQuery& query : state_.queries) {
     query.source = renamed(query.source);
     std::ranges::transform(query.met.ids, query.met.ids.begin(), renamed);

@@ -25,8 +25,8 @@ struct StandingQuery {
   faiss::idx_t source = 0;      ///< the id of that vector, which is no neighbour of its own
   float priority = 0;
   float weight = 0;  ///< the vectors that it stands for: the highest bar that its priority passed
-  Neighbours met;    ///< of those that came with it or later, by their exact keys
-  Neighbours unmet;  ///< of the others, whose originals were gone, by the keys of their codes
+  Neighbours met;    ///< of those that came with it or later, by their exact distances
+  Neighbours unmet;  ///< of the others, whose originals were gone, by the distances of their codes
 };
 
 class StandingQueries {
@@ -50,9 +50,9 @@ class StandingQueries {
   StandingQueries(size_t d, bool by_direction, State state);
 
   /// Small writes wait, to share one pass over the queries. This copy has followed them all.
-  StandingQueries caught_up() const;
+  StandingQueries flushed() const;
 
-  /// Needs caught_up().
+  /// Needs flushed().
   const State& state() const { return state_; }
   State saved() const;
 
@@ -81,11 +81,11 @@ class StandingQueries {
   struct Offer {
     uint32_t query;
     size_t row;
-    float key;
+    float distance;
   };
 
   void build_router();
-  void catch_up();
+  void flush();
   void thin(size_t vectors);
   void forget(std::span<const faiss::idx_t> ids);
   void look_back(std::span<StandingQuery> queries, const CodedIndex& index,

@@ -6,11 +6,11 @@
 
 namespace faiss_aps::probe {
 
-void YieldRule::begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal, const Sieve& sieve,
-                      float least_epsilon) {
+void YieldRule::begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal,
+                      const Selectivity& selectivity, float least_epsilon) {
   caps_ = &caps;
   tuner_ = &tuner;
-  sieve_ = &sieve;
+  selectivity_ = &selectivity;
   goal_ = goal;
   least_epsilon_ = least_epsilon;
   signature_.reset();
@@ -23,14 +23,14 @@ void YieldRule::begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal, 
 bool YieldRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                        Stage& stage) {
   if (!signature_) {
-    const Kind kind = Kind::of(results.wanted(), results.answers(), *sieve_);
+    const Kind kind = Kind::of(results.wanted(), results.answers(), *selectivity_);
     if (kind != kind_) plan_ = tuner_->plan(kind, goal_);
     kind_ = kind;
     ranker_.begin(*caps_, plan_.model);
   }
   ranker_.score(scanner, results, frontier);
   if (!signature_) signature_ = ranker_.signature(frontier);
-  return ranker_.choose(plan_.setting.level, frontier, stage);
+  return ranker_.choose(plan_.setting.threshold, frontier, stage);
 }
 
 float YieldRule::yield_left(const Frontier& frontier, size_t all_lists) const {

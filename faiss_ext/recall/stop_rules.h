@@ -10,12 +10,12 @@
 
 namespace faiss_aps::probe {
 
-/// Scans in order of yield per cost, and stops when that falls below the tuned level. Reusable.
+/// Scans in order of yield per cost, and stops when that falls below the tuned threshold. Reusable.
 class YieldRule final : public StopRule {
  public:
-  /// `sieve` is read at the first decision, and so must be kept current by the scanner.
-  void begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal, const Sieve& sieve,
-             float least_epsilon);
+  /// `selectivity` is read at the first decision, and so must be kept current by the scanner.
+  void begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal,
+             const Selectivity& selectivity, float least_epsilon);
 
   float epsilon() const override { return std::max(plan_.setting.epsilon, least_epsilon_); }
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
@@ -34,7 +34,7 @@ class YieldRule final : public StopRule {
  private:
   const Caps* caps_ = nullptr;
   Tuner* tuner_ = nullptr;
-  const Sieve* sieve_ = nullptr;
+  const Selectivity* selectivity_ = nullptr;
   Goal goal_{};
   Kind kind_;
   Plan plan_;

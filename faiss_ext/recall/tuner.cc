@@ -9,19 +9,19 @@ namespace {
 
 // Audits are weighed this many at a time.
 constexpr size_t kGroup = 8;
-// Fewer than this cannot set a level.
-constexpr size_t kLeastAudits = 32;
+// Fewer than this cannot set a threshold.
+constexpr size_t kMinAudits = 32;
 // Queries of a new kind get this many audits that go very far, to show how far the rest must go.
-constexpr size_t kLeastFarAudits = 128;
+constexpr size_t kMinFarAudits = 128;
 
-// A stream remembers this many, and learns from at least kLeastToLearn.
+// A stream remembers this many, and learns from at least kMinToLearn.
 constexpr size_t kWindow = 2500;
-constexpr size_t kLeastToLearn = 200;
+constexpr size_t kMinToLearn = 200;
 constexpr size_t kWindowNeeds = 60'000;
-// Standard errors of safety on a level that was set by audits.
+// Standard errors of safety on a threshold that was set by audits.
 constexpr double kMargin = 1.0;
-// On an index that keeps changing, a level is soon out of date. Each epoch brings a few more
-// audits, and the level rests on the last few hundred.
+// On an index that keeps changing, a threshold is soon out of date. Each epoch brings a few more
+// audits, and the threshold rests on the last few hundred.
 constexpr size_t kAuditsPerEpoch = 14;
 constexpr size_t kChangingWindow = 320;
 constexpr double kChangingMargin = 1.3;
@@ -33,10 +33,10 @@ constexpr size_t kWatched = 32;
 constexpr double kAuditShare = 0.012;
 // At most one query in this many gets a routine audit, which keeps audits out of the 99th
 // percentile.
-constexpr size_t kLeastGap = 500;
+constexpr size_t kMinGap = 500;
 // Learning may run up this many audits, so queries that never settle cannot slow the index for
 // long.
-constexpr double kMostAllowance = 10'000;
+constexpr double kMaxAllowance = 10'000;
 
 // Classes of filter share and of range size are this factor apart.
 constexpr double kClassRatio = 8;
@@ -55,7 +55,7 @@ Goal scale_misses(Goal goal, float factor) {
 
 // How many audits bring the standard error of the recall well inside the promise.
 size_t audits_to_learn(const Outcomes& outcomes, Setting setting, Goal goal) {
-  if (outcomes.size() < kLeastToLearn) return kLeastToLearn;
+  if (outcomes.size() < kMinToLearn) return kMinToLearn;
   const double wanted_error = std::min(0.0045, 0.15 * (1 - goal.target));
   const double ratio = outcomes.recall(setting, outcomes.size()).error / wanted_error;
   double audits = static_cast<double>(outcomes.size()) * ratio * ratio;
@@ -64,7 +64,7 @@ size_t audits_to_learn(const Outcomes& outcomes, Setting setting, Goal goal) {
     audits = std::max(
         audits, goal.confidence * (1 - goal.confidence) / (kConfidenceError * kConfidenceError));
   }
-  return static_cast<size_t>(std::clamp<double>(audits, kLeastToLearn, kWindow));
+  return static_cast<size_t>(std::clamp<double>(audits, kMinToLearn, kWindow));
 }
 
 // In standard errors. It is high because the test is made again and again.
@@ -73,26 +73,26 @@ constexpr double kSignificant = 3.3;
 // Whether the last audits fall short of the target by more than chance explains.
 bool falls_short(const Outcomes& outcomes, size_t last, Setting setting, Goal goal,
                  double significant = kSignificant) {
-  const Estimate recall = outcomes.recall(setting, last);
+  const SampleMean recall = outcomes.recall(setting, last);
   return recall.mean + significant * recall.error < goal.target;
 }
 
 }  // namespace
 
-Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
+Kind Kind::of(Wanted wanted, size_t found, Selectivity selectivity) {
   Kind kind{.k = wanted.is_range() ? 0 : wanted.k};
   // A range search has found about half of its answers at the first decision.
   double size = wanted.is_range()
                     ? std::pow(kClassRatio, size_class(2.0 * static_cast<double>(found) + 1))
                     : static_cast<double>(wanted.k);
-  if (sieve.passed < sieve.tested) {
+  if (selectivity.passed < selectivity.tested) {
     // A filter that keeps a share s acts like k / s.
-    const int rarity =
-        size_class(static_cast<double>(sieve.tested) / static_cast<double>(sieve.passed + 1));
+    const int rarity = size_class(static_cast<double>(selectivity.tested) /
+                                  static_cast<double>(selectivity.passed + 1));
     size *= std::max(1.5, std::pow(kClassRatio, rarity));
-    kind.filter = 2 + 2 * rarity + static_cast<int>(sieve.clumped);
-    kind.filter_name = sieve.name;
-  } else if (sieve.tested > 0) {
+    kind.filter = 2 + 2 * rarity + static_cast<int>(selectivity.clumped);
+    kind.filter_name = selectivity.name;
+  } else if (selectivity.tested > 0) {
     kind.filter = 1;
   }
   kind.resembles = static_cast<size_t>(std::ceil(size));
@@ -100,7 +100,7 @@ Kind Kind::of(Wanted wanted, size_t found, Sieve sieve) {
 }
 
 Tuner::Tuner(ModelPtr model, const State& state)
-    : model_(std::move(model)), calibration_(model_->calibration), allowance_(kMostAllowance) {
+    : model_(std::move(model)), calibration_(model_->calibration), allowance_(kMaxAllowance) {
   for (const auto& [key, learned] : state) static_cast<Learned&>(streams_[key]) = learned;
 }
 
@@ -117,7 +117,7 @@ size_t Tuner::bytes() const {
   const MutexLock lock(mutex_);
   size_t sum = calibration_.bytes();
   for (const auto& [key, stream] : streams_) {
-    sum += sizeof(stream) + sizeof(Need) * stream.outcomes.needs.capacity();
+    sum += sizeof(stream) + sizeof(RequiredThreshold) * stream.outcomes.required.capacity();
   }
   return sum;
 }
@@ -135,13 +135,13 @@ bool Tuner::may_trust(Kind kind) const {
 Tuner::Stream& Tuner::stream_for(Kind kind) {
   const int k_class = static_cast<int>(std::lround(2 * std::log2(kind.resembles)));
   const StreamKey key{kind.filter_name, kind.filter, kind.k == 0, k_class};
-  constexpr size_t kMostStreams = 200;
-  if (streams_.size() >= kMostStreams && !streams_.contains(key))
+  constexpr size_t kMaxStreams = 200;
+  if (streams_.size() >= kMaxStreams && !streams_.contains(key))
     std::erase_if(streams_, [](const auto& entry) { return std::get<0>(entry.first) != 0; });
   const auto [at, is_new] = streams_.try_emplace(key);
   Stream& stream = at->second;
   if (stream.audits_wanted == 0) {
-    stream.audits_wanted = kLeastToLearn;
+    stream.audits_wanted = kMinToLearn;
     stream.spread = calibration_.spread(kind.resembles);
   }
   if (is_new) {
@@ -149,7 +149,7 @@ Tuner::Stream& Tuner::stream_for(Kind kind) {
     if (stream.trusting) {
       stream.drift = Drift::from(calibration_.mean(kind.k));
       stream.needed_reach = calibration_.needed_reach;
-      stream.far_audits = kLeastFarAudits;
+      stream.far_audits = kMinFarAudits;
     }
   }
   return stream;
@@ -158,24 +158,24 @@ Tuner::Stream& Tuner::stream_for(Kind kind) {
 Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const {
   const auto calibrated = [&](Goal wanted) { return calibration_.setting(kind.resembles, wanted); };
   if (stream.trusting) return calibrated(goal);
-  if (stream.outcomes.size() < kLeastAudits) {
+  if (stream.outcomes.size() < kMinAudits) {
     // Nothing is known about these queries yet, so err far on the side of recall.
     constexpr float kCaution = 0.2F;
     Setting cautious = calibrated(scale_misses(goal, kCaution));
-    if (!may_trust(kind)) cautious.level -= 2;
+    if (!may_trust(kind)) cautious.threshold -= 2;
     return cautious;
   }
   Setting learned = stream.outcomes.solve(goal, kind.k, epoch_ > 0 ? kChangingMargin : kMargin,
                                           calibration_.estimate_share);
   if (may_trust(kind)) {
-    // A run of easy queries must not leave a level that ruins the first hard ones after it.
-    constexpr float kMostRelief = 4;
+    // A run of easy queries must not leave a threshold that ruins the first hard ones after it.
+    constexpr float kMaxRelief = 4;
     // Nor may audits that are too few to show the misses which the target allows.
     constexpr float kTellingMisses = 20;
     const bool telling =
-        static_cast<float>(stream.outcomes.needs.size()) * (1 - goal.target) >= kTellingMisses;
-    const Setting laxest = calibrated(scale_misses(goal, telling ? kMostRelief : 1));
-    learned.level = std::min(learned.level, laxest.level);
+        static_cast<float>(stream.outcomes.required.size()) * (1 - goal.target) >= kTellingMisses;
+    const Setting laxest = calibrated(scale_misses(goal, telling ? kMaxRelief : 1));
+    learned.threshold = std::min(learned.threshold, laxest.threshold);
     if (!telling) learned.epsilon = std::max(learned.epsilon, laxest.epsilon);
   }
   return learned;
@@ -184,17 +184,17 @@ Setting Tuner::choose_setting(const Stream& stream, Kind kind, Goal goal) const 
 Plan Tuner::plan_for(Stream& stream, Kind kind, Goal goal) {
   const std::tuple key{kind.k, kind.resembles, goal.target, goal.confidence};
   if (const auto known = stream.plans.find(key); known != stream.plans.end()) return known->second;
-  constexpr size_t kMostPlans = 256;
-  if (stream.plans.size() == kMostPlans) stream.plans.clear();
+  constexpr size_t kMaxPlans = 256;
+  if (stream.plans.size() == kMaxPlans) stream.plans.clear();
   const Setting setting = choose_setting(stream, kind, goal);
   const bool corrects = !stream.trusting && stream.yield_left > 0;
   return stream.plans[key] = {{calibration_.weights(kind.resembles), stream.dimension_scale},
                               setting,
                               calibration_.estimate_loss(kind.resembles, setting.epsilon),
                               corrects ? static_cast<float>(stream.missed / stream.yield_left) : 1,
-                              stream.far_audits < kLeastFarAudits
-                                  ? SurveyRule::kFar
-                                  : SurveyRule::reach_after(stream.needed_reach)};
+                              stream.far_audits < kMinFarAudits
+                                  ? GroundTruthRule::kFar
+                                  : GroundTruthRule::reach_after(stream.needed_reach)};
 }
 
 Plan Tuner::plan(Kind kind, Goal goal) {
@@ -210,7 +210,7 @@ void Tuner::begin_again(Stream& stream, Kind kind) {
   if (allowance_ < kWindow / 2.0 && may_trust(kind)) return;
   static_cast<Learned&>(stream) = {
       .trusting = false, .epoch = epoch_, .audit_work = stream.audit_work};
-  stream.audits_wanted = kLeastToLearn;
+  stream.audits_wanted = kMinToLearn;
   stream.last_audit = 0;
   stream.pending.clear();
   stream.plans.clear();
@@ -218,7 +218,7 @@ void Tuner::begin_again(Stream& stream, Kind kind) {
 
 void Tuner::set_epoch(size_t epoch) {
   const size_t earned = kAuditsPerEpoch * (epoch - std::min(epoch, epoch_)) * streams_.size();
-  allowance_ = std::min(kMostAllowance, allowance_ + static_cast<double>(earned));
+  allowance_ = std::min(kMaxAllowance, allowance_ + static_cast<double>(earned));
   epoch_ = epoch;
 }
 
@@ -260,7 +260,7 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, d
 
   stream.savings += kAuditShare * work;
   if (stream.audit_work > 0) {
-    allowance_ = std::min(kMostAllowance, allowance_ + kAuditShare * work / stream.audit_work);
+    allowance_ = std::min(kMaxAllowance, allowance_ + kAuditShare * work / stream.audit_work);
   }
   const size_t gap = stream.queries - stream.last_audit;
   const bool wants_more = epoch_ > 0 ? stream.audits < kChangingWindow
@@ -268,8 +268,8 @@ bool Tuner::observe(Kind kind, Goal goal, const Signature& signature, Age age, d
   const bool learning = wants_more && allowance_ >= 1;
   constexpr size_t kEarlyShare = 3;  // At first the gap is a third of the queries so far.
   const bool early =
-      stream.trusting && stream.audits < kLeastAudits && kEarlyShare * gap >= stream.queries;
-  const bool routine = gap >= kLeastGap && stream.savings >= stream.audit_work;
+      stream.trusting && stream.audits < kMinAudits && kEarlyShare * gap >= stream.queries;
+  const bool routine = gap >= kMinGap && stream.savings >= stream.audit_work;
   if (!learning && !early && !routine) return false;
   if (learning) allowance_ = std::max(0.0, allowance_ - 1);
   stream.savings = 0;
@@ -297,24 +297,24 @@ void Tuner::digest(Stream& stream, Kind kind, Goal goal) {
     stream.yield_left = kFade * stream.yield_left + audit.yield_left;
     constexpr float kSlowFade = 0.9995F;
     stream.needed_reach = std::max(kSlowFade * stream.needed_reach, audit.needed_reach);
-    stream.far_audits = std::min(kLeastFarAudits, stream.far_audits + 1);
-    stream.outcomes.add(audit.trace.needs);
+    stream.far_audits = std::min(kMinFarAudits, stream.far_audits + 1);
+    stream.outcomes.add(audit.trace.required);
     if (audit.trace.dimension > 0)
       log_ratio += std::log(audit.true_dimension / audit.trace.dimension) / kGroup;
   }
   stream.pending.clear();
   const size_t known = stream.outcomes.size();
   stream.outcomes.keep_last(
-      std::min(kWindow, known * kWindowNeeds / (stream.outcomes.needs.size() + 1)));
+      std::min(kWindow, known * kWindowNeeds / (stream.outcomes.required.size() + 1)));
   stream.audits_wanted = audits_to_learn(stream.outcomes, in_use, goal);
 
-  if (falls_short(stream.outcomes, kLeastAudits, in_use, goal) && known > kLeastAudits) {
+  if (falls_short(stream.outcomes, kMinAudits, in_use, goal) && known > kMinAudits) {
     begin_again(stream, kind);
   } else if (stream.trusting) {
     // Once the audits know as much as the calibration, they are the better guide. After a change,
     // the calibration gets less benefit of the doubt.
-    const double significant = epoch_ > 0 && known >= kLeastAudits ? 0.7 : kSignificant;
-    const size_t enough = epoch_ > 0 ? kLeastToLearn : 2 * stream.audits_wanted;
+    const double significant = epoch_ > 0 && known >= kMinAudits ? 0.7 : kSignificant;
+    const size_t enough = epoch_ > 0 ? kMinToLearn : 2 * stream.audits_wanted;
     stream.trusting =
         known < enough && !falls_short(stream.outcomes, known, in_use, goal, significant);
     if (stream.trusting) return;

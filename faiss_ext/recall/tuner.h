@@ -1,8 +1,9 @@
 // Gives each query its setting, and keeps that right by auditing live queries.
 //
 // Queries of one kind form a stream. A stream trusts the calibration for as long as its queries
-// resemble the calibration's and a few audits agree. Otherwise it audits many, and sets its level
-// from those alone. When the index has changed, each stream checks its level on some more.
+// resemble the calibration's and a few audits agree. Otherwise it audits many, and sets its
+// threshold from those alone. When the index has changed, each stream checks its threshold on some
+// more.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -19,7 +20,7 @@
 namespace faiss_aps::probe {
 
 /// What a filter let through before the first decision.
-struct Sieve {
+struct Selectivity {
   size_t tested = 0;  ///< 0 if there is no filter
   size_t passed = 0;
   bool clumped = false;  ///< whether the matches were far from evenly spread over the lists
@@ -34,7 +35,7 @@ struct Kind {
   uint32_t filter_name = 0;
 
   /// `found` is the number of answers before the first decision.
-  static Kind of(Wanted wanted, size_t found, Sieve sieve);
+  static Kind of(Wanted wanted, size_t found, Selectivity selectivity);
 
   friend bool operator==(const Kind&, const Kind&) = default;
 };
@@ -44,7 +45,7 @@ struct Plan {
   Setting setting{};
   float estimate_loss = 0;
   float yield_scale = 1;  ///< corrects the model's account of what is left
-  float reach = 0;        ///< of an audit's survey
+  float reach = 0;        ///< of an audit's ground-truth search
 };
 
 /// Of a query's first list, on a clock that the index's changes advance.
@@ -71,7 +72,7 @@ struct Learned {
   float dimension_scale = 1;
   size_t queries = 0;  ///< since the stream last began again
   size_t audits = 0;
-  size_t epoch = 0;       ///< of the index, when the stream last checked its level
+  size_t epoch = 0;       ///< of the index, when the stream last checked its threshold
   double audit_work = 0;  ///< of a typical audit
   double missed = 0;      ///< this and the next are fading sums over the audits
   double yield_left = 0;
@@ -117,7 +118,7 @@ class Tuner {
   struct Stream : Learned {
     Watch watch;
     Signature spread{};
-    size_t audits_wanted = 0;  // before the level is known well enough
+    size_t audits_wanted = 0;  // before the threshold is known well enough
     double savings = 0;        // of work, towards the next routine audit
     size_t last_audit = 0;
     std::vector<Audit> pending;

@@ -66,8 +66,8 @@ float narrow(std::span<const float> keys, size_t count, float from, float to, fl
   }
   float low = hn::ReduceMin(df, least);
   float high = hn::ReduceMax(df, most);
-  constexpr int kMostPasses = 24;  // Equal keys cannot be parted.
-  for (int pass = 0; pass < kMostPasses && held > count + count / 8 + 2 && low < high; ++pass) {
+  constexpr int kMaxPasses = 24;  // Equal keys cannot be parted.
+  for (int pass = 0; pass < kMaxPasses && held > count + count / 8 + 2 && low < high; ++pass) {
     const float middle = low / 2 + high / 2;
     auto counts = hn::Zero(di);
     for (size_t i = 0; i < buckets.size(); i += hn::Lanes(df)) {

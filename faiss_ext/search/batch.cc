@@ -25,7 +25,8 @@ void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity
   std::optional<Filter> filter;
   if (batch.selector != nullptr) {
     request.scan.filter = &filter.emplace(*batch.selector);
-    request.scan.filter_name = filter_names_.name(*filter, batch.n, store, storage_.detector.stamp());
+    request.scan.filter_name =
+        filter_names_.name(*filter, batch.n, store, storage_.detector.stamp());
     request.scan.batch = batch.n > 1 ? ++batches_ : 0;
   }
   const auto threads = static_cast<size_t>(omp_get_max_threads());
@@ -33,8 +34,8 @@ void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity
   const bool shared = batch.n == 1 && threads > 1 && request.reads_all(store) &&
                       store.shapes().vectors() * d >= kWorthThreads;
 
-  constexpr size_t kMostPiece = 16;
-  const size_t piece = std::clamp<size_t>(batch.n / (4 * threads), 1, kMostPiece);
+  constexpr size_t kMaxPiece = 16;
+  const size_t piece = std::clamp<size_t>(batch.n / (4 * threads), 1, kMaxPiece);
   const auto caller = std::this_thread::get_id();
   parallel_pieces(batch.n, piece, [&](size_t first, size_t end) {
     // FAISS's callback is not made for many threads.
@@ -49,7 +50,8 @@ void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity
         if (shared) {
           run_shared(batch, tuner, sink, account);
         } else {
-          sink(row, searcher.search(tuner, batch.queries + row * d, request, batch.stats != nullptr));
+          sink(row,
+               searcher.search(tuner, batch.queries + row * d, request, batch.stats != nullptr));
         }
         QueryStats& stats = account.stats;
         if (account.estimate_weight > 0)
@@ -87,7 +89,8 @@ void BatchRunner::run_shared(const Batch& batch, probe::Tuner& tuner, Sink sink,
       sum.stats.*count += accounts[part].stats.*count;
   }
   const float sign = storage_.store().centroids().by_direction() ? -1 : 1;
-  std::ranges::sort(hits[0], {}, [&](Hit hit) { return std::pair(sign * hit.distance, hit.position); });
+  std::ranges::sort(hits[0], {},
+                    [&](Hit hit) { return std::pair(sign * hit.distance, hit.position); });
   if (!batch.request.wanted.is_range()) hits[0].resize(std::min(hits[0].size(), batch.k));
   sink(0, hits[0]);
 }

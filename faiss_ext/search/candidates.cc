@@ -42,20 +42,22 @@ std::span<const uint32_t> Candidates::likely(Scope scope, float epsilon,
   const size_t count = results.full() ? shortlist_.size : 2 * results.capacity();
 
   const size_t first = scope == Scope::stage ? stage_start_ : 0;
-  std::span keys = std::span(shortlist_.lower).subspan(first, shortlist_.size - first);
+  std::span distances = std::span(shortlist_.lower).subspan(first, shortlist_.size - first);
   if (epsilon < epsilon_) {
     const float slack = (epsilon_ - epsilon) * error_scale_;
-    keys = room_for(keys_, keys.size());
-    for (size_t i = 0; i < keys.size(); ++i)
-      keys[i] = shortlist_.lower[first + i] + slack * shortlist_.error[first + i];
+    distances = room_for(distances_, distances.size());
+    for (size_t i = 0; i < distances.size(); ++i)
+      distances[i] = shortlist_.lower[first + i] + slack * shortlist_.error[first + i];
   }
-  promote(first, selection_.unsorted(keys, count, results.bound()), results.bound(), reader, lists);
+  promote(first, selection_.unsorted(distances, count, results.bound()), results.bound(), reader,
+          lists);
 
   first_ = scope == Scope::stage ? stage_pool_start_ : 0;
-  keys = room_for(keys_, pool_size_ - first_);
-  for (size_t i = 0; i < keys.size(); ++i) keys[i] = pool_[first_ + i].close.less(epsilon);
-  selection_.reset(keys);
-  return selection_.next(keys.size(), results.bound());
+  distances = room_for(distances_, pool_size_ - first_);
+  for (size_t i = 0; i < distances.size(); ++i)
+    distances[i] = pool_[first_ + i].close.less(epsilon);
+  selection_.reset(distances);
+  return selection_.next(distances.size(), results.bound());
 }
 
 // Moves these of the shortlist, counted from `first`, to the pool, unless a closer look rules them
@@ -85,10 +87,10 @@ void Candidates::promote(size_t first, std::span<const uint32_t> picks, float bo
     for (; i < run_end; ++i) {
       const size_t at = first + picks[i];
       const float error = shortlist_.error[at] * error_scale_;
-      const probe::Guess rough{
+      const probe::Estimate rough{
           std::exchange(shortlist_.lower[at], probe::kInfinity) + taken_off * error, error};
-      const probe::Guess close{rough.key - drops[i] * error,
-                               i < first_detailed ? error : scan::kDetailedError * error};
+      const probe::Estimate close{rough.distance - drops[i] * error,
+                                  i < first_detailed ? error : scan::kDetailedError * error};
       *next = {slot, offsets[i], rough, close};
       next += static_cast<ptrdiff_t>(close.less(epsilon) < bound);
     }

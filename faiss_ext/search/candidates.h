@@ -1,4 +1,4 @@
-// The vectors that estimates could not rule out, from a list's scan to their exact key.
+// The vectors that estimates could not rule out, from a list's scan to their exact distance.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "faiss_ext/probe/survey.h"
+#include "faiss_ext/probe/ground_truth.h"
 #include "faiss_ext/scan/selection.h"
 #include "faiss_ext/store/codec.h"
 
@@ -16,7 +16,7 @@ namespace faiss_aps {
 struct OpenList {
   ListView view;
   uint32_t rank;
-  float worth_noting;  ///< no replay has a use for a key beyond this
+  float worth_noting;  ///< no replay has a use for a distance beyond this
 };
 
 /// Scans put vectors on a shortlist. Those that still matter when their turn comes get a closer
@@ -26,8 +26,8 @@ class Candidates {
   struct Candidate {
     uint32_t slot;  ///< among the query's open lists
     uint32_t offset;
-    probe::Guess rough;
-    probe::Guess close;
+    probe::Estimate rough;
+    probe::Estimate close;
   };
 
   /// Those of the last stage, or all.
@@ -51,8 +51,8 @@ class Candidates {
 
   // These take what likely() gave.
   const Candidate& operator[](uint32_t i) const { return pool_[first_ + i]; }
-  float least_key(uint32_t i) const { return keys_[i]; }
-  void retire(uint32_t i) { pool_[first_ + i].close.key = probe::kInfinity; }
+  float min_distance(uint32_t i) const { return distances_[i]; }
+  void retire(uint32_t i) { pool_[first_ + i].close.distance = probe::kInfinity; }
 
  private:
   // A stretch of the shortlist, or of the picks from it, that is from one list.
@@ -77,7 +77,7 @@ class Candidates {
   size_t first_ = 0;  // of the pool's last scope
 
   scan::Selection selection_;
-  std::vector<float> keys_;
+  std::vector<float> distances_;
   std::vector<Run> picked_runs_;
   std::vector<uint32_t> offsets_;
   std::vector<float> drops_;

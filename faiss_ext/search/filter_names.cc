@@ -9,8 +9,8 @@ namespace faiss_aps {
 namespace {
 
 constexpr size_t kIds = 192;
-constexpr size_t kLeastRun = 64;
-constexpr size_t kMostNames = 32;
+constexpr size_t kMinRun = 64;
+constexpr size_t kMaxNames = 32;
 
 // The first ids of evenly spaced lists, which most writes leave as they are.
 std::vector<faiss::idx_t> telling_ids(const ListStore& store) {
@@ -46,9 +46,9 @@ uint32_t FilterNames::name(const Filter& filter, size_t queries, const ListStore
   run_ = (print == last_ ? run_ : 0) + queries;
   last_ = print;
   if (std::ranges::find(named_, print) != named_.end()) return print;
-  if (run_ < kLeastRun) return 0;
+  if (run_ < kMinRun) return 0;
   named_.push_back(print);
-  if (named_.size() > kMostNames) named_.pop_front();
+  if (named_.size() > kMaxNames) named_.pop_front();
   return print;
 }
 

@@ -17,7 +17,7 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   error_scale_ = error_scale;
   reader_->set_query(query);
   matches_.begin(options.filter, options.filter_name, options.batch);
-  vectors_read_ = confirmed_ = 0;
+  vectors_read_ = reranked_ = 0;
   was_cut_ = false;
   candidates_.begin(error_scale);
 }
@@ -50,22 +50,22 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
     }
     read(slot, results);
   }
-  for (const auto& [slot, offset] : scattered_) confirm(open_[slot], offset, results);
+  for (const auto& [slot, offset] : scattered_) rerank(open_[slot], offset, results);
 }
 
-void ListScanner::confirm_likely(float epsilon, probe::Results& results) {
+void ListScanner::rerank_likely(float epsilon, probe::Results& results) {
   settle(Candidates::Scope::stage, epsilon, results);
   stage_settled_ = true;
 }
 
-void ListScanner::confirm_rest(probe::Results& results) {
+void ListScanner::rerank_rest(probe::Results& results) {
   // The likeliest come first, as the bound that they leave rules out many.
-  if (!stage_settled_ && !results.wanted().is_range()) confirm_likely(0, results);
+  if (!stage_settled_ && !results.wanted().is_range()) rerank_likely(0, results);
   settle(Candidates::Scope::all, epsilon_, results);
   open_.clear();
 }
 
-// Puts the list's likely vectors on the shortlist or, where estimates are no help, confirms all.
+// Puts the list's likely vectors on the shortlist or, where estimates are no help, re-ranks all.
 void ListScanner::read(uint32_t slot, probe::Results& results) {
   OpenList& open = open_[slot];
   ListView& view = open.view;
@@ -73,12 +73,12 @@ void ListScanner::read(uint32_t slot, probe::Results& results) {
                                                   !can_estimate(store_, view, epsilon_));
   std::span<const uint32_t> passed = test_first ? matches_.in(view) : std::span<const uint32_t>();
 
-  // One key costs about as much as the estimates of this many vectors.
-  constexpr size_t kEstimatesPerKey = 64;
-  const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerKey;
+  // One distance costs about as much as the estimates of this many vectors.
+  constexpr size_t kEstimatesPerDistance = 64;
+  const bool few = test_first && passed.size() <= 1 + view.size / kEstimatesPerDistance;
   const bool estimate = !few && can_estimate(store_, view, epsilon_);
 
-  if (const size_t left = options_.most_vectors - vectors_read_; view.size > left) {
+  if (const size_t left = options_.max_vectors - vectors_read_; view.size > left) {
     view.size = left;
     passed = {passed.begin(), std::ranges::lower_bound(passed, left)};
     was_cut_ = true;
@@ -101,9 +101,9 @@ void ListScanner::read(uint32_t slot, probe::Results& results) {
       scattered_.emplace_back(slot, offset);
     }
   } else if (test_first) {
-    for (const uint32_t offset : passed) confirm(open, offset, results);
+    for (const uint32_t offset : passed) rerank(open, offset, results);
   } else {
-    for (uint32_t offset = 0; offset < view.size; ++offset) confirm(open, offset, results);
+    for (uint32_t offset = 0; offset < view.size; ++offset) rerank(open, offset, results);
   }
 }
 
@@ -112,36 +112,38 @@ void ListScanner::settle(Candidates::Scope scope, float epsilon, probe::Results&
   for (bool more = true; more;) {
     const auto batch = candidates_.likely(scope, epsilon, results, *reader_, open_);
     more = !results.full() && !batch.empty();
-    confirm_in_turn(batch, results);
+    rerank_in_turn(batch, results);
   }
 }
 
 // Goes best first, as each candidate that is good tightens the bound on the rest.
-void ListScanner::confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results) {
+void ListScanner::rerank_in_turn(std::span<const uint32_t> batch, probe::Results& results) {
   // Enough loads in flight to hide the latency of memory; more would mostly be wasted.
   constexpr size_t kBytesAhead = 4096;
   const size_t ahead = std::clamp<size_t>(kBytesAhead / store_.ivf().d / sizeof(float), 2, 8);
-  const auto matters = [&](size_t i) { return candidates_.least_key(batch[i]) < results.bound(); };
+  const auto matters = [&](size_t i) {
+    return candidates_.min_distance(batch[i]) < results.bound();
+  };
   for (size_t i = 0, fetched = 0; i < batch.size() && matters(i); ++i) {
     for (; fetched < std::min(batch.size(), i + ahead + 1); ++fetched) {
       const Candidates::Candidate& next = candidates_[batch[fetched]];
       if (matters(fetched)) reader_->prefetch(open_[next.slot].view, next.offset);
     }
     const auto& [slot, offset, rough, close] = candidates_[batch[i]];
-    confirm(open_[slot], offset, results, rough, close);
+    rerank(open_[slot], offset, results, rough, close);
     candidates_.retire(batch[i]);
   }
 }
 
-void ListScanner::confirm(const OpenList& open, uint32_t offset, probe::Results& results,
-                          probe::Guess rough, probe::Guess close) {
+void ListScanner::rerank(const OpenList& open, uint32_t offset, probe::Results& results,
+                         probe::Estimate rough, probe::Estimate close) {
   const Position position{static_cast<uint32_t>(open.view.list), offset};
   if (options_.left_out == position) return;
-  ++confirmed_;
-  const probe::Neighbour found{reader_->key(open.view, offset), open.rank, position};
+  ++reranked_;
+  const probe::Neighbour found{reader_->distance(open.view, offset), open.rank, position};
   results.push(found);
-  if (options_.sightings != nullptr && found.key <= open.worth_noting)
-    options_.sightings->push_back({found, rough, close});
+  if (options_.scored != nullptr && found.distance <= open.worth_noting)
+    options_.scored->push_back({found, rough, close});
 }
 
 }  // namespace faiss_aps

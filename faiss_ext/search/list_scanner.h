@@ -1,4 +1,4 @@
-// The probe loop's scanner on a real index: estimate all, then confirm the likely, best first.
+// The probe loop's scanner on a real index: estimate all, then re-rank the likely, best first.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "faiss_ext/probe/survey.h"
+#include "faiss_ext/probe/ground_truth.h"
 #include "faiss_ext/search/candidates.h"
 #include "faiss_ext/search/matches.h"
 #include "faiss_ext/search/route.h"
@@ -16,16 +16,17 @@
 
 namespace faiss_aps {
 
-/// Reusable. With an infinite epsilon it computes every key.
+/// Reusable. With an infinite epsilon it computes every distance.
 class ListScanner final : public probe::Scanner {
  public:
   struct Options {
     const Filter* filter = nullptr;
     uint32_t filter_name = 0;  ///< see FilterNames
     uint64_t batch = 0;        ///< see Matches::begin
-    size_t most_vectors = std::numeric_limits<size_t>::max();
+    size_t max_vectors = std::numeric_limits<size_t>::max();
     std::optional<Position> left_out;
-    std::vector<probe::Sighting>* sightings = nullptr;  ///< if set, gets the keys that could matter
+    std::vector<probe::ScoredCandidate>* scored =
+        nullptr;  ///< if set, gets the distances that could matter
   };
 
   ListScanner(const ListStore& store, std::unique_ptr<ListReader> reader)
@@ -35,23 +36,23 @@ class ListScanner final : public probe::Scanner {
   void begin(const float* query, const Options& options, float error_scale);
 
   Route& route() { return route_; }
-  const probe::Sieve& sieve() const { return matches_.sieve(); }
+  const probe::Selectivity& selectivity() const { return matches_.selectivity(); }
   size_t vectors_read() const { return vectors_read_; }
-  size_t confirmed() const { return confirmed_; }
+  size_t reranked() const { return reranked_; }
   bool was_cut() const { return was_cut_; }
 
   const probe::Setup& setup() const override { return route_.setup(); }
   std::span<const Cell> nearest(size_t count) override { return route_.nearest(count); }
   void scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) override;
-  void confirm_likely(float epsilon, probe::Results& results) override;
-  void confirm_rest(probe::Results& results) override;
+  void rerank_likely(float epsilon, probe::Results& results) override;
+  void rerank_rest(probe::Results& results) override;
 
  private:
   void read(uint32_t slot, probe::Results& results);
   void settle(Candidates::Scope scope, float epsilon, probe::Results& results);
-  void confirm_in_turn(std::span<const uint32_t> batch, probe::Results& results);
-  void confirm(const OpenList& open, uint32_t offset, probe::Results& results,
-               probe::Guess rough = {}, probe::Guess close = {});
+  void rerank_in_turn(std::span<const uint32_t> batch, probe::Results& results);
+  void rerank(const OpenList& open, uint32_t offset, probe::Results& results,
+              probe::Estimate rough = {}, probe::Estimate close = {});
 
   const ListStore& store_;
   std::unique_ptr<ListReader> reader_;
@@ -66,7 +67,7 @@ class ListScanner final : public probe::Scanner {
   // The slot and offset of matches that need no estimate.
   std::vector<std::pair<uint32_t, uint32_t>> scattered_;
   size_t vectors_read_ = 0;
-  size_t confirmed_ = 0;
+  size_t reranked_ = 0;
   bool was_cut_ = false;
 };
 

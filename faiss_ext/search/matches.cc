@@ -13,14 +13,14 @@ void Matches::begin(const Filter* filter, uint32_t name, uint64_t batch) {
     kept_.clear();
   }
   batch_ = batch;
-  sieve_ = {.name = name};
+  selectivity_ = {.name = name};
   best_passed_ = best_tested_ = 0;
   crowded_ = false;
 }
 
 bool Matches::is_sparse() const {
   constexpr size_t kOneIn = 40;
-  return crowded_ || sieve_.clumped || sieve_.passed * kOneIn <= sieve_.tested;
+  return crowded_ || selectivity_.clumped || selectivity_.passed * kOneIn <= selectivity_.tested;
 }
 
 void Matches::prefetch(const ListView& view) const {
@@ -34,21 +34,22 @@ std::span<const uint32_t> Matches::in(const ListView& view) {
   } else {
     passed_.resize(std::max(passed_.size(), view.size + Filter::kOverhang));
     found = std::span(passed_).first(filter_->select({view.ids, view.size}, passed_.data()));
-    constexpr size_t kMostKept = size_t{1} << 20;  // bounds each thread's memory
-    if (batch_ != 0 && kept_.size() + found.size() <= kMostKept) {
+    constexpr size_t kMaxKept = size_t{1} << 20;  // bounds each thread's memory
+    if (batch_ != 0 && kept_.size() + found.size() <= kMaxKept) {
       kept_.insert(kept_.end(), found.begin(), found.end());
       known_[view.list] = {kept_.size() - found.size(), found.size()};
     }
   }
-  sieve_.tested += view.size;
-  sieve_.passed += found.size();
+  selectivity_.tested += view.size;
+  selectivity_.passed += found.size();
   if (found.size() > best_passed_) {
     best_passed_ = found.size();
     best_tested_ = view.size;
   }
   // An even filter does not give one list so many more than its share.
   constexpr size_t kExcess = 3;
-  sieve_.clumped = best_passed_ > kExcess + kExcess * best_tested_ * sieve_.passed / sieve_.tested;
+  selectivity_.clumped =
+      best_passed_ > kExcess + kExcess * best_tested_ * selectivity_.passed / selectivity_.tested;
   return found;
 }
 

@@ -21,7 +21,7 @@ class Matches {
   void begin(const Filter* filter, uint32_t name, uint64_t batch);
 
   bool filtered() const { return filter_ != nullptr; }
-  const probe::Sieve& sieve() const { return sieve_; }
+  const probe::Selectivity& selectivity() const { return selectivity_; }
 
   /// Whether it is cheaper to test all of a list's ids first, than only those of its candidates.
   bool is_sparse() const;
@@ -38,7 +38,7 @@ class Matches {
  private:
   const Filter* filter_ = nullptr;
   uint64_t batch_ = 0;
-  probe::Sieve sieve_;
+  probe::Selectivity selectivity_;
   size_t best_passed_ = 0;  // of the list with the most matches
   size_t best_tested_ = 0;
   bool crowded_ = false;  // whether estimates have been wasted on a list with no match

@@ -74,10 +74,10 @@ void Monitor::record(const Account& account, size_t k, float target) {
 }
 
 float Monitor::stock_share(float recall) const {
-  constexpr size_t kLeastAnswers = 200;
+  constexpr size_t kMinAnswers = 200;
   const MutexLock lock(mutex_);
   std::vector<float> shares(stock_shares_.begin(), stock_shares_.end());
-  if (shares.size() < kLeastAnswers) return 0;
+  if (shares.size() < kMinAnswers) return 0;
   std::ranges::sort(shares);
   return shares[static_cast<size_t>(recall * static_cast<float>(shares.size() - 1))];
 }

@@ -23,7 +23,7 @@ void Route::begin(const float* query, float longest, bool with_gaps) {
     point_ = direction_.data();
     // On a sphere as wide as the longest vector, a squared distance is 2 - 2 score / best score.
     setup_.origin = -length_ * longest;
-    setup_.key_unit = std::max(-setup_.origin / 2, std::numeric_limits<float>::min());
+    setup_.distance_unit = std::max(-setup_.origin / 2, std::numeric_limits<float>::min());
   }
   with_gaps_ = with_gaps;
   cells_.clear();
@@ -45,9 +45,9 @@ std::span<const Cell> Route::nearest(size_t count) {
   count = std::min(count, setup_.lists);
   if (cells_.size() < count) {
     // Most searches weigh at least this many, and one larger request is cheaper than two.
-    constexpr size_t kLeastRequest = 32;
+    constexpr size_t kMinRequest = 32;
     constexpr size_t kGraphShare = 64;  // For more than 1/64 of the lists, a graph is no shortcut.
-    const size_t request = std::max(count, kLeastRequest);
+    const size_t request = std::max(count, kMinRequest);
     const faiss::Index* quantizer = store_.centroids().shortcut();
     if (quantizer != nullptr && request * kGraphShare <= setup_.lists)
       ask_quantizer(*quantizer, request);
@@ -65,9 +65,10 @@ size_t Route::stock_nprobe(size_t rank) const {
 void Route::ask_quantizer(const faiss::Index& quantizer, size_t count) {
   const Centroids& centroids = store_.centroids();
   std::vector<faiss::idx_t> lists(2 * count);  // Twice as many, as some will be empty.
-  keys_.resize(std::max(keys_.size(), lists.size()));
+  priorities_.resize(std::max(priorities_.size(), lists.size()));
   const ThreadLimit alone(1);
-  quantizer.search(1, query_, static_cast<faiss::idx_t>(lists.size()), keys_.data(), lists.data());
+  quantizer.search(1, query_, static_cast<faiss::idx_t>(lists.size()), priorities_.data(),
+                   lists.data());
   for (const faiss::idx_t list : lists) {
     if (list < 0 || store_.shapes().size(list) == 0 || !from_quantizer_.insert(list).second)
       continue;
@@ -99,10 +100,10 @@ std::span<const float> Route::all_distances() {
 void Route::ask_router(size_t count) {
   if (distances_.empty()) {
     distances_ = all_distances();
-    keys_.resize(distances_.size());
-    store_.shapes().routing_keys(distances_, keys_.data());
-    for (const size_t list : from_quantizer_) keys_[list] = probe::kInfinity;
-    selection_.reset(keys_);
+    priorities_.resize(distances_.size());
+    store_.shapes().routing_priorities(distances_, priorities_.data());
+    for (const size_t list : from_quantizer_) priorities_[list] = probe::kInfinity;
+    selection_.reset(priorities_);
   }
   const auto lists = selection_.next(count, probe::kInfinity);
   if (lists.empty())

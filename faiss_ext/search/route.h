@@ -59,7 +59,7 @@ class Route {
   std::vector<float> directions_;
   std::array<float, scan::Router::kBatch> errors_{};
   std::span<const float> distances_;  // empty until the router is asked
-  std::vector<float> keys_;
+  std::vector<float> priorities_;
   scan::Selection selection_;
 };
 

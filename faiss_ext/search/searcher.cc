@@ -23,16 +23,16 @@ const probe::Frontier& Searcher::run(const RecallModel& model, const float* quer
   }
   scanner_.begin(query, request.scan, model.measured.error_scale);
   results_.reset(request.wanted);
-  return loop_.run(scanner_, rule, {request.least_lists, request.scan.most_vectors}, results_);
+  return loop_.run(scanner_, rule, {request.min_lists, request.scan.max_vectors}, results_);
 }
 
 // It only paces audits, so it need not be exact, but it must be repeatable.
 double Searcher::work(const probe::Frontier& frontier) const {
   constexpr size_t kPerList = 100;
-  constexpr size_t kPerKey = 64;
+  constexpr size_t kPerDistance = 64;
   constexpr size_t kPerCentroid = 2;
   return static_cast<double>(scanner_.vectors_read() + kPerList * frontier.lists +
-                             kPerKey * scanner_.confirmed() +
+                             kPerDistance * scanner_.reranked() +
                              kPerCentroid * scanner_.setup().lists);
 }
 
@@ -56,8 +56,8 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
     rule = &quake;
   } else {
     // Whoever sets a floor expects all that a stock search of those lists would find.
-    rule_.begin(model.caps, tuner, request.wanted, request.goal, scanner_.sieve(),
-                request.least_lists > 1 ? probe::kSureEpsilon : 0);
+    rule_.begin(model.caps, tuner, request.wanted, request.goal, scanner_.selectivity(),
+                request.min_lists > 1 ? probe::kSureEpsilon : 0);
   }
   const probe::Frontier& frontier = run(model, query, request, *rule);
 
@@ -66,7 +66,7 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
   stats.status = frontier.capped || scanner_.was_cut() ? QueryStatus::capped : QueryStatus::ok;
   stats.lists = frontier.lists;
   stats.vectors_read = scanner_.vectors_read();
-  stats.reranked = scanner_.confirmed();
+  stats.reranked = scanner_.reranked();
   account_.work = work(frontier);
   constexpr size_t kEstimateOneIn = 16;
   if (detailed || served_++ % kEstimateOneIn == 0)
@@ -79,7 +79,7 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
   }
   const float sign = store_.centroids().by_direction() ? -1 : 1;
   for (const probe::Neighbour& found : results_.sort()) {
-    hits_.push_back({sign * found.key, found.position});
+    hits_.push_back({sign * found.distance, found.position});
   }
 
   const auto& signature = rule_.signature();
@@ -96,17 +96,18 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
   return hits_;
 }
 
-probe::Survey Searcher::survey(const RecallModel& model, const float* query, probe::Wanted depth,
-                               float reach, ListScanner::Options options) {
-  probe::Survey survey;
-  options.sightings = &survey.sightings;
-  options.most_vectors = std::numeric_limits<size_t>::max();
+probe::GroundTruth Searcher::ground_truth(const RecallModel& model, const float* query,
+                                          probe::Wanted depth, float reach,
+                                          ListScanner::Options options) {
+  probe::GroundTruth ground_truth;
+  options.scored = &ground_truth.scored;
+  options.max_vectors = std::numeric_limits<size_t>::max();
   // A filter can hide its best matches behind any number of lists that have none.
-  probe::SurveyRule rule(options.filter != nullptr ? probe::kInfinity : reach);
+  probe::GroundTruthRule rule(options.filter != nullptr ? probe::kInfinity : reach);
   const probe::Frontier& frontier = run(model, query, {.wanted = depth, .scan = options}, rule);
-  survey.work = work(frontier);
-  survey.finish(scanner_, results_, frontier);
-  return survey;
+  ground_truth.work = work(frontier);
+  ground_truth.finish(scanner_, results_, frontier);
+  return ground_truth;
 }
 
 // The caller keeps the answer that the rule gave, so that answers do not depend on audits.
@@ -115,24 +116,24 @@ void Searcher::audit(probe::Tuner& tuner, const float* query, const Request& req
   const RecallModel& model = tuner.model();
   const auto answers = results_.held().first(hits_.size());
   const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
-  const probe::Survey surveyed =
-      survey(model, query, probe::survey_depth(request.wanted), rule_.plan().reach, request.scan);
-  const float recall = surveyed.recall(request.wanted, given);
+  const probe::GroundTruth searched = ground_truth(
+      model, query, probe::ground_truth_depth(request.wanted), rule_.plan().reach, request.scan);
+  const float recall = searched.recall(request.wanted, given);
   account_.stats.audited_recall = recall;
-  account_.audit_work = surveyed.work;
+  account_.audit_work = searched.work;
   if (request.scan.filter == nullptr && !request.wanted.is_range()) {
-    for (const probe::Neighbour& answer : surveyed.answers(request.wanted)) {
+    for (const probe::Neighbour& answer : searched.answers(request.wanted)) {
       account_.stock_shares.push_back(
           static_cast<float>(scanner_.route().stock_nprobe(answer.rank)) /
           static_cast<float>(store_.ivf().nlist));
     }
   }
-  const size_t held = std::max(surveyed.answers(request.wanted).size(), probe::Results::kLeast);
-  const auto nearest = std::span(surveyed.truth).first(std::min(held, surveyed.truth.size()));
+  const size_t held = std::max(searched.answers(request.wanted).size(), probe::Results::kMinSize);
+  const auto nearest = std::span(searched.truth).first(std::min(held, searched.truth.size()));
   tuner.learn(rule_.kind(), request.goal,
-              {probe::trace(surveyed, request.wanted, model.caps, rule_.plan().model),
-               probe::likely_dimension(nearest, surveyed.setup.origin), surveyed.work, 1 - recall,
-               yield_left, surveyed.needed_reach()});
+              {probe::trace(searched, request.wanted, model.caps, rule_.plan().model),
+               probe::likely_dimension(nearest, searched.setup.origin), searched.work, 1 - recall,
+               yield_left, searched.needed_reach()});
 }
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
@@ -152,15 +153,15 @@ void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
   idle_.push_back(std::move(searcher));
 }
 
-probe::Survey SearcherPool::survey(const RecallModel& model, const float* query,
-                                   probe::Wanted depth, float reach,
-                                   std::optional<Position> left_out) {
+probe::GroundTruth SearcherPool::ground_truth(const RecallModel& model, const float* query,
+                                              probe::Wanted depth, float reach,
+                                              std::optional<Position> left_out) {
   CancelScope::check();
-  probe::Survey surveyed;
+  probe::GroundTruth searched;
   lend([&](Searcher& searcher) {
-    surveyed = searcher.survey(model, query, depth, reach, {.left_out = left_out});
+    searched = searcher.ground_truth(model, query, depth, reach, {.left_out = left_out});
   });
-  return surveyed;
+  return searched;
 }
 
 std::vector<faiss::idx_t> SearcherPool::search(probe::Tuner& tuner, const float* query, size_t k,

@@ -1,4 +1,4 @@
-// Answers, surveys and audits one query at a time, on one thread.
+// Answers, ground-truth searches and audits one query at a time, on one thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -35,16 +35,16 @@ class SearchObserver {
 /// What all queries of one call share.
 struct Request {
   probe::Wanted wanted;
-  probe::Goal goal{};  ///< against the keys that the index reports
+  probe::Goal goal{};  ///< against the distances that the index reports
   bool exact = false;
   bool learning = false;
-  size_t least_lists = 1;
+  size_t min_lists = 1;
   ListScanner::Options scan;
   SearchObserver* observer = nullptr;
   std::pair<size_t, size_t> share{0, 1};  ///< of the lists, if it reads all: part i of n
 
   bool reads_all(const ListStore& store) const {
-    return exact && scan.most_vectors >= store.shapes().vectors();
+    return exact && scan.max_vectors >= store.shapes().vectors();
   }
 };
 
@@ -72,9 +72,9 @@ class Searcher {
   /// See Route::expect. SearcherPool::lend ends it.
   void expect(std::span<const float> queries) { scanner_.route().expect(queries); }
 
-  /// For `reach`, see probe::SurveyRule.
-  probe::Survey survey(const RecallModel& model, const float* query, probe::Wanted depth,
-                       float reach, ListScanner::Options options);
+  /// For `reach`, see probe::GroundTruthRule.
+  probe::GroundTruth ground_truth(const RecallModel& model, const float* query, probe::Wanted depth,
+                                  float reach, ListScanner::Options options);
 
  private:
   const probe::Frontier& run(const RecallModel& model, const float* query, const Request& request,
@@ -102,8 +102,8 @@ class SearcherPool final : public Prober {
   /// Frees those that are idle, with their buffers.
   void release();
 
-  probe::Survey survey(const RecallModel& model, const float* query, probe::Wanted depth,
-                       float reach, std::optional<Position> left_out) override;
+  probe::GroundTruth ground_truth(const RecallModel& model, const float* query, probe::Wanted depth,
+                                  float reach, std::optional<Position> left_out) override;
   std::vector<faiss::idx_t> search(probe::Tuner& tuner, const float* query, size_t k, float target,
                                    std::optional<Position> left_out) override;
 

@@ -30,8 +30,10 @@ float normalise(const float* x, size_t d, float* out) {
 }
 
 Centroids::Centroids(const faiss::Index& quantizer, faiss::MetricType metric,
-                     const std::vector<float>* centres)
-    : centres_(centres), d_(quantizer.d), by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
+                     const std::vector<float>* routing_centroids)
+    : routing_centroids_(routing_centroids),
+      d_(quantizer.d),
+      by_direction_(metric == faiss::METRIC_INNER_PRODUCT) {
   point_at(quantizer);
   check_vectors(quantizer.ntotal, rows_, d_, "route by the centroid in");
   router_.emplace(rows_, count_, d_);
@@ -42,18 +44,18 @@ void Centroids::point_at(const faiss::Index& quantizer) {
   std::vector<float> copy(flat == nullptr ? quantizer.ntotal * d_ : 0);
   for (size_t list = 0; list * d_ < copy.size(); ++list)
     quantizer.reconstruct(static_cast<faiss::idx_t>(list), &copy[list * d_]);
-  anchor_copy_ = std::move(copy);
+  encoding_copy_ = std::move(copy);
   quantizer_ = &quantizer;
   flat_ = flat;
   count_ = quantizer.ntotal;
-  rows_ = anchors_ = flat_ != nullptr ? flat_->get_xb() : anchor_copy_.data();
-  if (has_own_centres()) {
-    rows_ = centres_->data();
+  rows_ = encoding_rows_ = flat_ != nullptr ? flat_->get_xb() : encoding_copy_.data();
+  if (has_routing_centroids()) {
+    rows_ = routing_centroids_->data();
     directions_ = std::vector<float>();
-  } else if (by_direction_ && !all_unit(anchors_, count_, d_)) {
+  } else if (by_direction_ && !all_unit(encoding_rows_, count_, d_)) {
     directions_.resize(count_ * d_);
     for (size_t list = 0; list < count_; ++list)
-      normalise(anchor(list), d_, &directions_[list * d_]);
+      normalise(encoding_centroid(list), d_, &directions_[list * d_]);
     rows_ = directions_.data();
   }
   if (router_) router_->resize(rows_, count_);

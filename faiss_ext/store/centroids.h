@@ -1,4 +1,4 @@
-// The centres that queries and new vectors are routed by.
+// The centroids that queries and new vectors are routed by.
 #pragma once
 
 #include <faiss/IndexFlat.h>
@@ -14,13 +14,13 @@ namespace faiss_aps {
 /// Writes x at unit length, or zeros, to `out`. Returns the length of x.
 float normalise(const float* x, size_t d, float* out);
 
-/// For inner product the centres are directions, of unit length.
+/// For inner product the centroids are directions, of unit length.
 class Centroids {
  public:
-  /// Shares the memory of a flat quantizer where it can. While `centres` is
-  /// given and not empty, it holds the centres, and the quantizer only the anchors.
+  /// Shares the memory of a flat quantizer where it can. While `routing_centroids` is
+  /// given and not empty, it holds the centroids, and the quantizer only the encoding centroids.
   Centroids(const faiss::Index& quantizer, faiss::MetricType metric,
-            const std::vector<float>* centres = nullptr);
+            const std::vector<float>* routing_centroids = nullptr);
   Centroids(const Centroids&) = delete;
   Centroids& operator=(const Centroids&) = delete;
   ~Centroids() = default;
@@ -31,13 +31,15 @@ class Centroids {
   const float* operator[](size_t list) const { return rows_ + list * d_; }
 
   /// The quantizer's centroid, from which residual codes are measured.
-  const float* anchor(size_t list) const { return anchors_ + list * d_; }
+  const float* encoding_centroid(size_t list) const { return encoding_rows_ + list * d_; }
 
   const scan::Router& router() const { return *router_; }
 
-  bool has_own_centres() const { return centres_ != nullptr && !centres_->empty(); }
+  bool has_routing_centroids() const {
+    return routing_centroids_ != nullptr && !routing_centroids_->empty();
+  }
 
-  /// Each of these follows an edit that has been made to the quantizer and the centres.
+  /// Each of these follows an edit that has been made to the quantizer and the centroids.
   void point_at(const faiss::Index& quantizer);
   void add_lists();
   void update(size_t list);  ///< It has moved, or was the last and is gone.
@@ -48,17 +50,17 @@ class Centroids {
   /// Whether assign() gives what the quantizer would, and sooner.
   bool can_assign() const;
 
-  /// The nearest centre of each vector. `scores`, if given, gets what the quantizer would report.
+  /// The nearest centroid of each vector. `scores`, if given, gets what the quantizer would report.
   void assign(size_t n, const float* x, faiss::idx_t* lists, float* scores = nullptr) const;
 
   size_t bytes() const {
-    return sizeof(float) * (anchor_copy_.size() + directions_.size() +
-                            (has_own_centres() ? centres_->capacity() : 0)) +
+    return sizeof(float) * (encoding_copy_.size() + directions_.size() +
+                            (has_routing_centroids() ? routing_centroids_->capacity() : 0)) +
            router_->bytes();
   }
 
  private:
-  const std::vector<float>* centres_;
+  const std::vector<float>* routing_centroids_;
   const faiss::Index* quantizer_ = nullptr;
   const faiss::IndexFlat* flat_ = nullptr;
   size_t count_ = 0;
@@ -66,10 +68,10 @@ class Centroids {
 
   size_t d_;
   bool by_direction_;
-  std::vector<float> anchor_copy_;
-  std::vector<float> directions_;  // of anchors that are not of unit length
+  std::vector<float> encoding_copy_;
+  std::vector<float> directions_;  // of encoding centroids that are not of unit length
   const float* rows_ = nullptr;
-  const float* anchors_ = nullptr;
+  const float* encoding_rows_ = nullptr;
   std::optional<scan::Router> router_;
 };
 

@@ -19,15 +19,16 @@
 
 namespace faiss_aps {
 
-/// A key is a squared distance, or a negated score.
-inline float key_between(const float* query, const float* x, size_t d, bool by_direction) {
+/// Inside the library, a distance is what orders results: squared for L2, and the negated score for
+/// inner product.
+inline float distance_between(const float* query, const float* x, size_t d, bool by_direction) {
   return by_direction ? -scan::dot(query, x, d) : scan::squared_distance(query, x, d);
 }
 
 /// The bytes of a list to prefetch. A scan prefetches the rest itself.
 inline constexpr size_t kListHead = 1024;
 
-/// One thread's way to the keys of one query.
+/// One thread's way to the distances of one query.
 class ListReader {
  public:
   virtual ~ListReader() = default;
@@ -37,7 +38,8 @@ class ListReader {
   /// Names the list that comes after the next shortlist(), so that it can start to load.
   virtual void prefetch_list(const ListView& view) = 0;
 
-  /// Appends the vectors whose estimated key, less `epsilon` standard errors, is below `bound`.
+  /// Appends the vectors whose estimated distance, less `epsilon` standard errors, is below
+  /// `bound`.
   virtual void shortlist(const ListView& view, float epsilon, float bound,
                          scan::Shortlist& out) = 0;
 
@@ -54,8 +56,8 @@ class ListReader {
 
   virtual void prefetch(const ListView& view, size_t offset) const = 0;
 
-  /// The key that is reported. It must not depend on the side copy, which may be stale.
-  virtual float key(const ListView& view, size_t offset) = 0;
+  /// The distance that is reported. It must not depend on the side copy, which may be stale.
+  virtual float distance(const ListView& view, size_t offset) = 0;
 };
 
 /// Encodes and decodes one family's vectors, and keeps the side copy, by list id.
@@ -74,7 +76,6 @@ class Codec : public StoreListener {
 
   /// Forgets all lists. `centroids` outlives the next call.
   virtual void start(const Centroids& centroids) = 0;
-
 
   /// What a code stands for. It may be written to `buffer`, of d floats.
   virtual const float* decode(const ListView& view, size_t offset, float* buffer) const = 0;

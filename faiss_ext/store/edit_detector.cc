@@ -14,10 +14,11 @@ EditDetector::Frame EditDetector::frame() const {
   if (lists == nullptr || quantizer == nullptr) return {};
   const auto* flat = dynamic_cast<const faiss::IndexFlat*>(quantizer);
   const float* rows = flat != nullptr && flat->ntotal > 0 ? flat->get_xb() : nullptr;
-  return {{quantizer, quantizer->ntotal, rows, rows != nullptr ? std::bit_cast<uint32_t>(*rows) : 0},
-          lists,
-          typeid(*lists) == typeid(TrackedLists),
-          ivf_.nlist};
+  return {
+      {quantizer, quantizer->ntotal, rows, rows != nullptr ? std::bit_cast<uint32_t>(*rows) : 0},
+      lists,
+      typeid(*lists) == typeid(TrackedLists),
+      ivf_.nlist};
 }
 
 // Reads only the index, never our own state, which another search may be bringing up to date.

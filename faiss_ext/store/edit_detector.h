@@ -11,8 +11,8 @@
 
 namespace faiss_aps {
 
-/// It looks at three scales: a quick check of the whole index, its frame, and each list. For each, the
-/// store tells it when what we derive is in step.
+/// It looks at three scales: a quick check of the whole index, its frame, and each list. For each,
+/// the store tells it when what we derive is in step.
 class EditDetector {
  public:
   explicit EditDetector(const faiss::IndexIVF& ivf) : ivf_(ivf) {}

@@ -47,12 +47,15 @@ bool is_centroid(const float* x, const float* centroid, size_t d, bool by_direct
 
 }  // namespace
 
-bool is_anchored(const Storage& storage) { return !storage.is_lossless() && storage.ivf.by_residual; }
+bool codes_keep_centroid(const Storage& storage) {
+  return !storage.is_lossless() && storage.ivf.by_residual;
+}
 
 bool share_codes(const Storage& storage, size_t a, size_t b) {
   const Centroids& centroids = storage.store().centroids();
-  return !is_anchored(storage) ||
-         std::equal(centroids.anchor(a), centroids.anchor(a) + centroids.d(), centroids.anchor(b));
+  return !codes_keep_centroid(storage) ||
+         std::equal(centroids.encoding_centroid(a), centroids.encoding_centroid(a) + centroids.d(),
+                    centroids.encoding_centroid(b));
 }
 
 void ListEditor::set_nlist(size_t nlist) {
@@ -85,13 +88,13 @@ void ListEditor::swap_quantizer(std::unique_ptr<faiss::Index> quantizer) {
 // The user's quantizer may be shared, or a graph, so lists are edited under a flat one of our own.
 faiss::IndexFlat& ListEditor::editable_quantizer() {
   Centroids& centroids = storage_.store().centroids_;
-  if (storage_.centres.empty()) {
-    storage_.centres.assign(centroids[0], centroids[ivf_.nlist]);
+  if (storage_.routing_centroids.empty()) {
+    storage_.routing_centroids.assign(centroids[0], centroids[ivf_.nlist]);
     centroids.point_at(*ivf_.quantizer);
   }
   if (!ivf_.own_fields || dynamic_cast<faiss::IndexFlat*>(ivf_.quantizer) == nullptr) {
     auto flat = std::make_unique<faiss::IndexFlat>(ivf_.d, ivf_.quantizer->metric_type);
-    flat->add(static_cast<idx_t>(ivf_.nlist), centroids.anchor(0));
+    flat->add(static_cast<idx_t>(ivf_.nlist), centroids.encoding_centroid(0));
     swap_quantizer(std::move(flat));
   }
   drop_tables(ivf_);
@@ -101,19 +104,21 @@ faiss::IndexFlat& ListEditor::editable_quantizer() {
 void ListEditor::add_lists(const Reshape& change) {
   faiss::IndexFlat& quantizer = editable_quantizer();
   ListStore& store = storage_.store();
-  std::vector<float>& centres = storage_.centres;
+  std::vector<float>& routing_centroids = storage_.routing_centroids;
   const size_t before = ivf_.nlist;
   const size_t d = ivf_.d;
   storage_.detector.distrust();
   try {
     resize_rows(quantizer, before + change.parents.size());
     for (size_t i = 0; i < change.parents.size(); ++i) {
-      const float* anchor = is_anchored(storage_) && change.parents[i] != Reshape::kNoParent
-                                ? quantizer.get_xb() + change.parents[i] * d
-                                : &change.centres[i * d];
-      std::copy_n(anchor, d, quantizer.get_xb() + (before + i) * d);
+      const float* encoding_centroid =
+          codes_keep_centroid(storage_) && change.parents[i] != Reshape::kNoParent
+              ? quantizer.get_xb() + change.parents[i] * d
+              : &change.routing_centroids[i * d];
+      std::copy_n(encoding_centroid, d, quantizer.get_xb() + (before + i) * d);
     }
-    centres.insert(centres.end(), change.centres.begin(), change.centres.end());
+    routing_centroids.insert(routing_centroids.end(), change.routing_centroids.begin(),
+                             change.routing_centroids.end());
     ivf_.nlist = quantizer.ntotal;
     store.tracked_->set_count(ivf_.nlist);
     store.centroids_.add_lists();
@@ -124,7 +129,7 @@ void ListEditor::add_lists(const Reshape& change) {
     store.tracked_->set_count(before);
     storage_.close();
     resize_rows(quantizer, before);
-    centres.resize(before * d);
+    routing_centroids.resize(before * d);
     ivf_.nlist = before;
     throw;
   }
@@ -133,7 +138,8 @@ void ListEditor::add_lists(const Reshape& change) {
 void ListEditor::move_entries(const Reshape& change) {
   ListStore& store = storage_.store();
   const size_t n = change.from.size();
-  const bool encode_again = store.codec().lossy() && ivf_.by_residual && !is_anchored(storage_);
+  const bool encode_again =
+      store.codec().lossy() && ivf_.by_residual && !codes_keep_centroid(storage_);
   const size_t row_bytes = encode_again ? sizeof(float) * ivf_.d : ivf_.code_size;
   std::vector<idx_t> ids(n);
   std::vector<float> rows((n * row_bytes + sizeof(float) - 1) / sizeof(float));
@@ -157,10 +163,11 @@ void ListEditor::drop_list(size_t list) {
   ListStore& store = storage_.store();
   auto& quantizer = dynamic_cast<faiss::IndexFlat&>(*ivf_.quantizer);
   const uint32_t last = --ivf_.nlist;
-  for (float* rows : {quantizer.get_xb(), storage_.centres.data()})
-    std::memmove(rows + list * ivf_.d, rows + static_cast<size_t>(last) * ivf_.d, sizeof(float) * ivf_.d);
+  for (float* rows : {quantizer.get_xb(), storage_.routing_centroids.data()})
+    std::memmove(rows + list * ivf_.d, rows + static_cast<size_t>(last) * ivf_.d,
+                 sizeof(float) * ivf_.d);
   resize_rows(quantizer, last);
-  storage_.centres.resize(ivf_.nlist * ivf_.d);
+  storage_.routing_centroids.resize(ivf_.nlist * ivf_.d);
   const ListView view = store.open(last);
   for (uint32_t i = 0; i < view.size; ++i)
     store.remap(view.ids[i], {last, i}, Position{static_cast<uint32_t>(list), i});
@@ -190,10 +197,12 @@ std::vector<uint32_t> ListEditor::lists_centred_on(std::span<const Position> pos
   std::vector<uint32_t> found;
   std::vector<uint8_t> own_code;
   std::vector<float> buffer(ivf_.d);
-  for (auto run = positions.begin(); run != positions.end() && rows_of(ivf_.quantizer) != nullptr;) {
+  for (auto run = positions.begin();
+       run != positions.end() && rows_of(ivf_.quantizer) != nullptr;) {
     const ListView view = store.open(run->list);
-    const float* centroid = centroids.anchor(view.list);
-    const auto end = std::find_if(run, positions.end(), [&](Position p) { return p.list != view.list; });
+    const float* centroid = centroids.encoding_centroid(view.list);
+    const auto end =
+        std::find_if(run, positions.end(), [&](Position p) { return p.list != view.list; });
     const bool lossy = store.codec().lossy();
     const bool can_change = !lossy || std::cmp_equal(end - run, view.size);
     if (lossy && can_change)
@@ -227,7 +236,8 @@ std::vector<float> ListEditor::other_centroid(size_t list) const {
     const std::span<float> distances = centroids.router().distances(centroids[list], scratch);
     distances[list] = INFINITY;
     selection.reset(distances);
-    for (const uint32_t near : selection.next(2, INFINITY).first(std::min<size_t>(2, ivf_.nlist - 1)))
+    for (const uint32_t near :
+         selection.next(2, INFINITY).first(std::min<size_t>(2, ivf_.nlist - 1)))
       add(centroids[near], 2);
   }
   if (centroids.by_direction()) normalise(mean.data(), d, mean.data());
@@ -241,7 +251,8 @@ void ListEditor::replace_centroid(size_t list) {
     swap_quantizer(std::unique_ptr<faiss::Index>(faiss::clone_index(ivf_.quantizer)));
   drop_tables(ivf_);
   std::ranges::copy(centroid, rows_of(ivf_.quantizer)->get_xb() + list * ivf_.d);
-  if (!storage_.centres.empty()) std::ranges::copy(centroid, &storage_.centres[list * ivf_.d]);
+  if (!storage_.routing_centroids.empty())
+    std::ranges::copy(centroid, &storage_.routing_centroids[list * ivf_.d]);
   store.centroids_.update(list);
   storage_.detector.note_frame(storage_.ids.limit());
   for (StoreListener* listener : store.listeners_) listener->opened(store.open(list));

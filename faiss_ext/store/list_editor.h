@@ -11,15 +11,16 @@ namespace faiss_aps {
 struct Reshape {
   static constexpr uint32_t kNoParent = UINT32_MAX;
 
-  std::vector<float> centres;     ///< of the new lists
-  std::vector<uint32_t> parents;  ///< of the new lists, whose anchor they keep if codes need one
+  std::vector<float> routing_centroids;  ///< of the new lists
+  std::vector<uint32_t>
+      parents;  ///< of the new lists, whose encoding centroid they keep if codes need one
   std::vector<Position> from;
   std::vector<faiss::idx_t> to;
   std::vector<uint32_t> dropped;  ///< descending; all of their entries must move
 };
 
-/// Whether codes can move only between lists that have the same anchor.
-bool is_anchored(const Storage& storage);
+/// Whether codes can move only between lists that have the same encoding centroid.
+bool codes_keep_centroid(const Storage& storage);
 /// Whether the codes of one list can move to another.
 bool share_codes(const Storage& storage, size_t a, size_t b);
 

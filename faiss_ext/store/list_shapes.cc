@@ -68,7 +68,7 @@ void ListShapes::publish(size_t list) {
              .along_variance = mean(sums.along2 - sums.along * sums.along * per_vector),
              .across2 = mean(sums.length2 - sums.along2)};
   residual2_ += residual2();
-  // For inner product, a list of long vectors comes earlier: the key is -length * cosine.
+  // For inner product, a list of long vectors comes earlier: the distance is -length * cosine.
   const float length = std::sqrt(mean(sums.length2));
   slopes_[list] = centroids_.by_direction() ? length / 2 : 1;
   intercepts_[list] = sums.count > 0 ? -length : probe::kInfinity;
@@ -78,9 +78,9 @@ float ListShapes::longest() const {
   return std::sqrt(std::ranges::max(sums_, {}, &Sums::longest2).longest2);
 }
 
-void ListShapes::routing_keys(std::span<const float> distances, float* keys) const {
+void ListShapes::routing_priorities(std::span<const float> distances, float* priorities) const {
   for (size_t list = 0; list < distances.size(); ++list) {
-    keys[list] = slopes_[list] * distances[list] + intercepts_[list];
+    priorities[list] = slopes_[list] * distances[list] + intercepts_[list];
   }
 }
 

@@ -36,7 +36,7 @@ class ListShapes {
   size_t occupied() const { return occupied_; }
   size_t size(size_t list) const { return outlines_[list].size; }
 
-  /// The mean square of what is left of a vector beside its centre.
+  /// The mean square of what is left of a vector beside its centroid.
   float mean_residual2() const {
     return static_cast<float>(std::max(0.0, residual2_) /
                               static_cast<double>(std::max<size_t>(vectors_, 1)));
@@ -47,7 +47,7 @@ class ListShapes {
 
   /// Writes the order in which a query visits lists, given its distances: infinity for an empty
   /// one.
-  void routing_keys(std::span<const float> distances, float* keys) const;
+  void routing_priorities(std::span<const float> distances, float* priorities) const;
 
   /// `length` is the query's, for inner product.
   Cell cell(size_t list, float distance2, float length) const;
@@ -79,7 +79,7 @@ class ListShapes {
   const Centroids& centroids_;
   std::vector<Sums> sums_;
   std::vector<Outline> outlines_;
-  std::vector<float> slopes_;  // a routing key is slope * distance + intercept
+  std::vector<float> slopes_;  // a routing priority is slope * distance + intercept
   std::vector<float> intercepts_;
   size_t vectors_ = 0;
   size_t occupied_ = 0;

@@ -44,7 +44,7 @@ ListStore::ListStore(StoreParts& parts)
       mirror_(mirror_of(ivf_)),
       lists_(mirror_ ? mirror_.get() : ivf_.invlists),
       tracked_(dynamic_cast<TrackedLists*>(lists_)),
-      centroids_(*ivf_.quantizer, ivf_.metric_type, &parts.centres),
+      centroids_(*ivf_.quantizer, ivf_.metric_type, &parts.routing_centroids),
       shapes_(centroids_),
       listeners_{parts.codec.get()} {
   if (tracked_ != nullptr) tracked_->edits.resize(ivf_.nlist);
@@ -154,7 +154,7 @@ void ListStore::announce(size_t list, size_t first) try {
   throw;
 }
 
-size_t ListStore::catch_up() {
+size_t ListStore::announce_outside_edits() {
   std::vector<size_t> stale;
   size_t changed = 0;
   for (size_t list = 0; list < ivf_.nlist; ++list) {

@@ -27,7 +27,7 @@ struct StoreParts {
   faiss::IndexIVF& ivf;
   std::unique_ptr<Codec> codec;
   std::unique_ptr<Originals> originals;  ///< null unless the index re-ranks
-  std::vector<float> centres;            ///< see Centroids; empty until the lists are reshaped
+  std::vector<float> routing_centroids;  ///< see Centroids; empty until the lists are reshaped
   ListIds ids;
   EditDetector detector{ivf};
 };
@@ -36,7 +36,7 @@ struct StoreParts {
 /// step.
 class ListStore {
  public:
-  /// Starts with no entry announced: see catch_up().
+  /// Starts with no entry announced: see announce_outside_edits().
   explicit ListStore(StoreParts& parts);
 
   const faiss::IndexIVF& ivf() const { return ivf_; }
@@ -77,12 +77,13 @@ class ListStore {
   bool is_in_step() const { return !mirror_ || std::cmp_equal(shapes_.vectors(), ivf_.ntotal); }
   /// Announces anew the lists that someone else has changed. Returns about how many vectors
   /// changed.
-  size_t catch_up();
+  size_t announce_outside_edits();
 
   /// Adds row i of `ids` and `codes` to lists[i], or nothing at all.
   void insert(std::span<const faiss::idx_t> lists, const faiss::idx_t* ids, const uint8_t* codes);
   /// Takes entries out. The last of a list fills each hole. It follows appends that it must not
-  /// undo, so it cannot fail, but may leave a list for catch_up(). Reorders `positions`.
+  /// undo, so it cannot fail, but may leave a list for announce_outside_edits(). Reorders
+  /// `positions`.
   void erase(std::span<Position> positions);
   /// Moves entries to other lists, with these codes, or moves none. The lists in `emptied` lose
   /// all.

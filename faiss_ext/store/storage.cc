@@ -40,16 +40,17 @@ bool Storage::has_same_centroids() const {
   std::vector<float> now(ivf.d);
   for (size_t list = 0; list < store_->centroids().size(); ++list) {
     ivf.quantizer->reconstruct(static_cast<faiss::idx_t>(list), now.data());
-    if (!std::equal(now.begin(), now.end(), store_->centroids().anchor(list))) return false;
+    if (!std::equal(now.begin(), now.end(), store_->centroids().encoding_centroid(list)))
+      return false;
   }
   return true;
 }
 
-size_t Storage::catch_up() {
+size_t Storage::follow_outside_edits() {
   const bool moved = store_ && !has_same_centroids();
-  if (moved) centres.clear();
+  if (moved) routing_centroids.clear();
   if (moved || !store_ || !detector.same_frame() || !store_->is_in_step()) reopen();
-  return store_ ? store_->catch_up() : 0;
+  return store_ ? store_->announce_outside_edits() : 0;
 }
 
 void Storage::close() {
@@ -68,7 +69,7 @@ void Storage::reopen() {
         "the index has nlist %d, but %d centroids and %d lists: they must be equal, and at least 1",
         ivf.nlist, ivf.quantizer->ntotal, ivf.invlists->nlist);
   }
-  if (centres.size() != ivf.nlist * ivf.d) centres.clear();
+  if (routing_centroids.size() != ivf.nlist * ivf.d) routing_centroids.clear();
   store_.emplace(*this);
 }
 

@@ -25,8 +25,8 @@ class Storage : public StoreParts {
   bool is_lossless() const { return !codec->lossy() || (originals && originals->lossless()); }
 
   /// Returns about how many vectors were changed from outside.
-  size_t catch_up();
-  /// Forgets all that is derived. The next catch_up() derives it again.
+  size_t follow_outside_edits();
+  /// Forgets all that is derived. The next follow_outside_edits() derives it again.
   void close();
   void reopen();
 

@@ -44,10 +44,10 @@ void make(std::span<const uint8_t> choices) {
 }  // namespace faiss_aps
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  constexpr size_t kMostTokens = 6;
+  constexpr size_t kMaxTokens = 6;
   try {
     faiss_aps::parse({reinterpret_cast<const char*>(data), size});
-    if (size <= kMostTokens) faiss_aps::make({data, size});
+    if (size <= kMaxTokens) faiss_aps::make({data, size});
   } catch (const faiss::FaissException& error) {
     require(error.what()[0] != '\0');
   }

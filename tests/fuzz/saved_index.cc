@@ -32,7 +32,7 @@ struct File {
 Bytes shortened(const Bytes& section) {
   constexpr size_t kQueries = 60;
   CoreState state = decode_core(section);
-  for (probe::Rung& rung : state.calibration.ladder) rung.outcomes.keep_last(kQueries);
+  for (probe::Row& row : state.calibration.by_k) row.outcomes.keep_last(kQueries);
   for (auto& [key, learned] : state.learned) learned.outcomes.keep_last(kQueries);
   if (state.fidelity.standing.queries.size() > kQueries)
     state.fidelity.standing.queries.resize(kQueries);

@@ -25,7 +25,7 @@ double length(const std::vector<float>& x) {
 void try_options(std::string_view text) {
   const std::vector<std::string_view> arguments = absl::StrSplit(text, '\n');
   const Options options = parse_options(arguments);
-  require(options.dim >= 1 && options.dim <= kMostDimensions && options.threads >= 1);
+  require(options.dim >= 1 && options.dim <= kMaxDimensions && options.threads >= 1);
   require(options.recall.value_or(1) > 0 && options.recall.value_or(1) <= 1);
   require(options.confidence.value_or(0) >= 0 && options.confidence.value_or(0) < 1);
   const std::string index = "index=" + options.index;
@@ -36,7 +36,7 @@ void try_options(std::string_view text) {
 void try_vector(decltype(parse_blob) parse, std::string_view bytes, size_t dim) {
   std::vector<float> vector(dim, NAN);
   parse(bytes, vector);
-  require(length(vector) < 2 * kMostLength);
+  require(length(vector) < 2 * kMaxLength);
   normalise(vector);
   require(length(vector) == 0 || std::abs(length(vector) - 1) < 1e-4);
 }

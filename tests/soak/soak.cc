@@ -88,7 +88,7 @@ class Soak : public testing::TestWithParam<const char*> {
 };
 
 TEST_P(Soak, NothingIsLostDoubledOrReturnedAfterItsRemoval) {
-  constexpr idx_t kLeastRounds = 20;
+  constexpr idx_t kMinRounds = 20;
   const char* seconds = std::getenv("FAISS_APS_SOAK_SECONDS");
   const auto end =
       std::chrono::steady_clock::now() +
@@ -103,7 +103,7 @@ TEST_P(Soak, NothingIsLostDoubledOrReturnedAfterItsRemoval) {
     });
   }
   idx_t round = 0;
-  while (!HasFailure() && (round < kLeastRounds || std::chrono::steady_clock::now() < end))
+  while (!HasFailure() && (round < kMinRounds || std::chrono::steady_clock::now() < end))
     write(round++);
   threads.clear();
   maintained(index_).set_background(false);

@@ -1,4 +1,4 @@
-#include "faiss_ext/recall/ceiling.h"
+#include "faiss_ext/recall/measure_codes.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@ namespace {
 using probe::CodeLoss;
 
 struct Score {
-  std::vector<std::array<size_t, CodeLoss::kAims.size()>> hits;  // for each rung that it serves
+  std::vector<std::array<size_t, CodeLoss::kAims.size()>> hits;  // for each row that it serves
   double imputed = 0;                                            // see CodeLoss
 };
 
@@ -26,25 +26,25 @@ Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
   // A query serves the k that it was made for. Taking any that happens to know k neighbours would
   // favour those in thinly filled regions.
   const auto serves = [&](size_t k) { return 3 * k <= 2 * query.met.depth; };
-  const auto ladder =
-      std::span(CodeLoss::kLadder).first(std::ranges::count_if(CodeLoss::kLadder, serves));
-  if (!source || ladder.empty()) return {};
+  const auto by_k =
+      std::span(CodeLoss::kTableKs).first(std::ranges::count_if(CodeLoss::kTableKs, serves));
+  if (!source || by_k.empty()) return {};
   std::vector<float> x(index.store.centroids().d());
   standing.get(query, x.data());
-  const bool informed = query.unmet.ids.empty() && query.met.ids.size() >= ladder.back();
-  const auto best = index.nearest(x.data(), informed ? ladder.back() : query.unmet.depth, source);
+  const bool informed = query.unmet.ids.empty() && query.met.ids.size() >= by_k.back();
+  const auto best = index.nearest(x.data(), informed ? by_k.back() : query.unmet.depth, source);
   const Neighbours truth = informed ? query.met : imputer.complete(i, x.data(), best);
-  if (truth.ids.size() < ladder.back()) return {};
+  if (truth.ids.size() < by_k.back()) return {};
 
   Score scored;
-  for (const faiss::idx_t id : std::span(truth.ids).first(ladder.back())) {
+  for (const faiss::idx_t id : std::span(truth.ids).first(by_k.back())) {
     if (std::ranges::count(query.met.ids, id) == 0)
-      scored.imputed += 1 / static_cast<double>(ladder.back());
+      scored.imputed += 1 / static_cast<double>(by_k.back());
   }
   std::vector<faiss::idx_t> found;
-  for (const size_t k : ladder) {
+  for (const size_t k : by_k) {
     found.clear();
-    for (const auto& [key, position] : best) found.push_back(index.store.id_at(position));
+    for (const auto& [distance, position] : best) found.push_back(index.store.id_at(position));
     scored.hits.emplace_back().fill(truth.hits(k, found));
     for (size_t aim = 0; aims == Aims::all && CodeLoss::kAims[aim] < 1; ++aim) {
       found = index.prober.search(index.tuner, x.data(), k, CodeLoss::kAims[aim], source);
@@ -68,7 +68,7 @@ std::vector<uint32_t> apportion(std::span<const double> weights, double sum, dou
 }  // namespace
 
 CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& index, Aims aims) {
-  constexpr double kLeastQueries = 30;  // Fewer do not even show their own error.
+  constexpr double kMinQueries = 30;  // Fewer do not even show their own error.
   if (!standing.speak_for(index.store.shapes().vectors())) return {};
   const std::vector<StandingQuery>& queries = standing.state().queries;
   const Imputer imputer(standing, index);
@@ -82,23 +82,23 @@ CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& in
   probe::Mean imputed;
   for (size_t i = 0; i < queries.size(); ++i) imputed.add(scores[i].imputed, queries[i].weight);
   loss.imputed = static_cast<float>(imputed.estimate().mean);
-  for (size_t rung = 0; rung < CodeLoss::kLadder.size(); ++rung) {
+  for (size_t row = 0; row < CodeLoss::kTableKs.size(); ++row) {
     std::array<std::vector<double>, CodeLoss::kAims.size()> by_hits;
-    by_hits.fill(std::vector<double>(CodeLoss::kLadder[rung] + 1));
+    by_hits.fill(std::vector<double>(CodeLoss::kTableKs[row] + 1));
     double sum = 0;
     double squares = 0;
     for (size_t i = 0; i < queries.size(); ++i) {
-      if (rung >= scores[i].hits.size()) continue;
+      if (row >= scores[i].hits.size()) continue;
       const double weight = queries[i].weight;
       sum += weight;
       squares += weight * weight;
       for (size_t aim = 0; aim < by_hits.size(); ++aim)
-        by_hits[aim][scores[i].hits[rung][aim]] += weight;
+        by_hits[aim][scores[i].hits[row][aim]] += weight;
     }
     // Kish's effective sample size.
     const double effective = sum > 0 ? sum * sum / squares : 0;
-    if (effective < kLeastQueries) break;
-    CodeLoss::Rung& counted = loss.ladder.emplace_back(CodeLoss::kLadder[rung]);
+    if (effective < kMinQueries) break;
+    CodeLoss::Row& counted = loss.by_k.emplace_back(CodeLoss::kTableKs[row]);
     for (size_t aim = 0; aim < by_hits.size(); ++aim)
       counted.by_hits[aim] = apportion(by_hits[aim], sum, effective);
   }

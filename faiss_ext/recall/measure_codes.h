@@ -13,7 +13,7 @@ enum class Aims : uint8_t {
   ceiling,  ///< only a scan of all lists, which is quicker
 };
 
-/// `standing` must be caught up. The ladder is empty if they cannot speak for the index. Safe
+/// `standing` must be caught up. The table is empty if they cannot speak for the index. Safe
 /// during searches.
 probe::CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& index,
                                   Aims aims);

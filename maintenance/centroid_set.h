@@ -9,11 +9,11 @@
 
 namespace faiss_aps::maintenance {
 
-/// Centres that belong to no index, to assign vectors to.
-class CentreSet {
+/// Centroids that belong to no index, to assign vectors to.
+class CentroidSet {
  public:
   /// `like` gives the dimension and the metric. `rows` must not be empty.
-  CentreSet(const Centroids& like, std::span<const float> rows)
+  CentroidSet(const Centroids& like, std::span<const float> rows)
       : flat_(static_cast<faiss::idx_t>(like.d()),
               like.by_direction() ? faiss::METRIC_INNER_PRODUCT : faiss::METRIC_L2),
         centroids_(filled(flat_, rows), flat_.metric_type) {}

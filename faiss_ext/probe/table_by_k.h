@@ -7,15 +7,15 @@
 
 namespace faiss_aps::probe {
 
-/// Mixes, in log k, the arrays that `of` gives for the rungs on either side of k. Beyond either end
-/// of the ladder, which must not be empty, it gives that end's.
-template <class Rung, class Of>
-auto interpolate(const std::vector<Rung>& ladder, size_t k, Of of) {
-  const auto above = std::ranges::lower_bound(ladder, k, {}, &Rung::k);
-  if (above == ladder.end()) return of(ladder.back());
+/// Mixes, in log k, the arrays that `of` gives for the rows on either side of k. Beyond either end
+/// of the table, which must not be empty, it gives that end's.
+template <class Row, class Of>
+auto interpolate(const std::vector<Row>& by_k, size_t k, Of of) {
+  const auto above = std::ranges::lower_bound(by_k, k, {}, &Row::k);
+  if (above == by_k.end()) return of(by_k.back());
   auto mixed = of(*above);
-  if (above->k == k || above == ladder.begin()) return mixed;
-  const Rung& below = above[-1];
+  if (above->k == k || above == by_k.begin()) return mixed;
+  const Row& below = above[-1];
   const auto log_ratio = [&](size_t to) {
     return std::log(static_cast<float>(to) / static_cast<float>(below.k));
   };

@@ -1,5 +1,6 @@
-// A survey is one query searched far enough to know its true neighbours, and recorded. Replaying
-// it runs the probe loop for any smaller k, and tells what every setting would have found.
+// A ground-truth search is one query searched far enough to know its true neighbours, and recorded.
+// Replaying it runs the probe loop for any smaller k, and tells what every setting would have
+// found.
 #pragma once
 
 #include <cstddef>
@@ -14,37 +15,37 @@
 
 namespace faiss_aps::probe {
 
-/// An estimate of a key.
-struct Guess {
-  float key = -kInfinity;
+/// An estimate of a distance.
+struct Estimate {
+  float distance = -kInfinity;
   float error = 0;  ///< one standard error; 0 if there was no estimate
 
-  float less(float epsilon) const { return key - epsilon * error; }
+  float less(float epsilon) const { return distance - epsilon * error; }
 
   /// The epsilon at which it is below `bound`.
-  float needs(float bound) const { return error > 0 ? (key - bound) / error : 0; }
+  float required_epsilon(float bound) const { return error > 0 ? (distance - bound) / error : 0; }
 };
 
-/// A vector whose exact key was computed.
-struct Sighting {
+/// A vector whose exact distance was computed.
+struct ScoredCandidate {
   Neighbour neighbour;
-  Guess rough;  ///< from its list's scan
-  Guess close;  ///< from a second look, or the same
+  Estimate rough;  ///< from its list's scan
+  Estimate close;  ///< from a second look, or the same
 };
 
-struct Survey {
+struct GroundTruth {
   Setup setup;
   std::vector<Cell> cells;
-  std::vector<Sighting> sightings;  ///< by rank
-  std::vector<uint32_t> starts;     ///< of each rank's sightings
-  std::vector<Neighbour> truth;     ///< best first
+  std::vector<ScoredCandidate> scored;  ///< by rank
+  std::vector<uint32_t> starts;         ///< of each rank's scored candidates
+  std::vector<Neighbour> truth;         ///< best first
   double work = 0;
 
-  /// Completes a survey whose sightings the scanner has written.
+  /// Completes a ground-truth search whose scored candidates the scanner has written.
   void finish(Scanner& scanner, Results& results, const Frontier& frontier);
 
-  std::span<const Sighting> seen_in(size_t rank) const {
-    return std::span(sightings).subspan(starts[rank], starts[rank + 1] - starts[rank]);
+  std::span<const ScoredCandidate> seen_in(size_t rank) const {
+    return std::span(scored).subspan(starts[rank], starts[rank + 1] - starts[rank]);
   }
 
   /// The least reach that would have led from each of the nearest neighbours to the next.
@@ -57,26 +58,26 @@ struct Survey {
   float recall(Wanted wanted, std::span<const Neighbour> found) const;
 };
 
-/// What a survey must ask for, to be replayed for `wanted`.
-Wanted survey_depth(Wanted wanted);
+/// What a ground-truth search must ask for, to be replayed for `wanted`.
+Wanted ground_truth_depth(Wanted wanted);
 
 /// Scans in routing order until the lists have long stopped giving: `reach` times as far as the
 /// last list that gave a neighbour, and then some.
-class SurveyRule final : public StopRule {
+class GroundTruthRule final : public StopRule {
  public:
   /// Enough for any stored vector as a query, and for any query. Queries unlike the stored vectors
   /// can have answers much farther down the routing order.
   static constexpr float kNear = 8;
   static constexpr float kFar = 64;
 
-  /// The reach for queries like some whose largest Survey::needed_reach() was this.
+  /// The reach for queries like some whose largest GroundTruth::needed_reach() was this.
   static float reach_after(float needed);
 
   /// An infinite reach takes in every list.
-  explicit SurveyRule(float reach) : reach_(reach) {}
-  float epsilon() const override { return kSurveyEpsilon; }
+  explicit GroundTruthRule(float reach) : reach_(reach) {}
+  float epsilon() const override { return kGroundTruthEpsilon; }
 
-  /// Laxer than a search's, so that a replay in another order finds the keys that it wants.
+  /// Laxer than a search's, so that a replay in another order finds the distances that it wants.
   float early_epsilon(const Wanted& /*wanted*/) const override { return 1; }
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
               Stage& stage) override;
@@ -87,15 +88,16 @@ class SurveyRule final : public StopRule {
 
 /// What one replay shows.
 struct Trace {
-  std::vector<Need> needs;  ///< one for each true answer, best first
+  std::vector<RequiredThreshold> required;  ///< one for each true answer, best first
   Signature signature{};
   float dimension = 0;  ///< as estimated at the first decision; 0 if there was none
 };
 
-Trace trace(const Survey& survey, Wanted wanted, const Caps& caps, const YieldModel& model);
+Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
+            const YieldModel& model);
 
 /// Appends a sample of the lists that a search of `depth` lists would weigh, with their true yield.
-void collect_examples(const Survey& survey, size_t k, size_t depth, const Caps& caps,
+void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
                       const YieldModel& model, std::vector<Example>& examples);
 
 }  // namespace faiss_aps::probe
