@@ -2,6 +2,7 @@
 #pragma once
 
 #include <faiss/IndexIVF.h>
+#include <faiss/impl/io.h>
 #include <faiss/index_io.h>
 #include <faiss/invlists/InvertedLists.h>
 
@@ -9,7 +10,6 @@
 #include <faiss/IndexIVFRaBitQ.h>
 #endif
 #if __has_include(<faiss/impl/mapped_io.h>)
-#include <faiss/impl/io.h>
 #include <faiss/impl/mapped_io.h>
 #endif
 

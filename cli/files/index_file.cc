@@ -12,7 +12,7 @@
 namespace faiss_aps::cli {
 namespace {
 
-std::string metric_name(const Anatomy& parts) {
+std::string metric_name(const IndexDescription& parts) {
   const faiss::MetricType metric = parts.outer->metric_type;
   if (metric == faiss::METRIC_INNER_PRODUCT) return parts.normalises() ? "cosine" : "ip";
   return metric == faiss::METRIC_L2 ? "l2"
