@@ -186,20 +186,20 @@ void calibrate(faiss::Index* index, idx_t n, const float* queries) {
   }
 }
 
-Statistics statistics(const faiss::Index* index) {
+Statistics statistics(const faiss::Index* index, std::optional<std::string_view> label) {
   const std::vector<Leaf> found = adaptive_leaves(index);
   if (found.size() > 1)
     fail("the index has %d parts: ask each of find_adaptive() for its statistics", found.size());
   Statistics out;
   if (const IndexMaintained* maintained = found[0].maintained()) {
     maintained->maintainer().read([&](Core& core) {
-      out = searching::statistics(core);
+      out = searching::statistics(core, label);
       // While vectors wait for the codes to be trained, they are in another core.
       if (&core != &maintained->settings().core())
         out.recall_target = maintained->settings().core().fidelity->target(kUsualK);
     });
   } else {
-    out = found[0].adaptive()->statistics();
+    out = found[0].adaptive()->statistics(label);
   }
   if (const auto* refine = find_layer<faiss::IndexRefine>(*index);
       refine != nullptr && dynamic_cast<faiss::IndexFlat*>(refine->refine_index) == nullptr) {

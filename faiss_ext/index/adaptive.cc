@@ -88,7 +88,9 @@ void take_ownership(faiss::IndexIVF& from, faiss::IndexIVF& to) {
 Adaptive::Adaptive() = default;
 Adaptive::~Adaptive() = default;
 faiss::IndexIVF& Adaptive::ivf() const { return core_->ivf; }
-Statistics Adaptive::statistics() const { return searching::statistics(*core_); }
+Statistics Adaptive::statistics(std::optional<std::string_view> label) const {
+  return searching::statistics(*core_, label);
+}
 void Adaptive::set_nprobe(size_t nprobe) { core_->nprobe.set(nprobe); }
 
 void Adaptive::calibrate(idx_t n, const float* queries) {
@@ -98,14 +100,12 @@ void Adaptive::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kMinQueries, n);
   const ThreadLimit limit(max_threads);
   core_->refresh();
-  ModelPtr model = core_->calibrate({queries, static_cast<size_t>(n * ivf().d)});
-  core_->recall.staleness.epoch = 0;
-  core_->install(std::move(model));
+  core_->install(core_->calibrate({queries, static_cast<size_t>(n * ivf().d)}));
 }
 
 void Adaptive::resync() {
   core_->storage.close();
-  core_->recall.staleness.changes += core_->recall.staleness.calibrated_size;
+  core_->recall.note_write(2 * core_->recall.staleness.calibrated_size, 0);  // as if all were new
   core_->refresh();
 }
 
@@ -119,11 +119,11 @@ void Adaptive::set_probe_options(const ProbeOptions& options) {
   const ThreadLimit limit(max_threads);
   core_->refresh();
   const probe::Caps caps(options, ivf().d);
-  if (core_->storage.is_open()) {
-    core_->install(core_->recall.calibrate(caps, {}, core_->fidelity->standing()));
-  } else {
-    core_->recall.restore(std::make_shared<RecallModel>(caps));
-  }
+  ModelPtr model;
+  if (core_->storage.is_open())
+    model = core_->recall.calibrate(caps, {}, core_->fidelity->standing());
+  core_->recall.restore(std::make_shared<RecallModel>(caps));  // Audits hold for one geometry only.
+  if (model) core_->install(std::move(model));
 }
 
 void Adaptive::keep_originals(Precision precision) {

@@ -33,7 +33,7 @@ void Core::prepare() noexcept try { refresh(); } catch (const std::exception&) {
 
 void Core::catch_up() {
   if (storage.detector.is_quiet()) return;
-  recall.staleness.changes += storage.follow_outside_edits();
+  recall.note_write(storage.follow_outside_edits(), 0);
   for (size_t list = 0; storage.is_open() && list < ivf.nlist; ++list) {
     const ListView view = storage.store().open(list);
     for (size_t i = 0; i < view.size; ++i) ids.note(view.ids[i]);

@@ -64,6 +64,10 @@ class StockParameters : faiss::IDSelector {
 // Whether the index's own virtual calls lead back here.
 bool is_ours(const faiss::IndexIVF& ivf) { return dynamic_cast<const Adaptive*>(&ivf) != nullptr; }
 
+probe::Mode mode_of(const Adaptive& settings) {
+  return settings.learning ? probe::Mode::learning : probe::Mode::frozen;
+}
+
 size_t usual_k(const Core& core) {
   const size_t k = core.batches.monitor().last_k();
   return k > 0 ? k : kUsualK;
@@ -89,7 +93,8 @@ void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
 
   Request request{.wanted = wanted,
                   .goal = core.fidelity->aim(k, goal),
-                  .learning = settings.learning,
+                  .mode = mode_of(settings),
+                  .label = probe::label_code(call.label),
                   .min_lists = std::max<size_t>(core.nprobe.floor(named), 1),
                   .observer = core.observer};
   if (core.ivf.max_codes > 0) request.scan.max_vectors = core.ivf.max_codes;
@@ -102,7 +107,7 @@ void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
                   wanted.radius == probe::kInfinity;
   core.batches.run(
       {static_cast<size_t>(n), x, request, k, goal.target, selector_of(params), call.stats},
-      core.recall.tuner(), *core.fidelity, sink);
+      core.recall.controller(), *core.fidelity, sink);
 }
 
 ListHealth list_health(const faiss::InvertedLists& lists) {
@@ -193,18 +198,25 @@ void rehearse(Core& core, size_t queries, SearchObserver& observer) {
     for (const Position position : store.sample(queries)) {
       store.copy_vector(position, query.data());
       request.scan.left_out = position;
-      searcher.search(core.recall.tuner(), query.data(), request, false);
+      searcher.search(core.recall.controller(), query.data(), request, false);
     }
   });
 }
 
-Statistics statistics(Core& core) {
+Statistics statistics(Core& core, std::optional<std::string_view> label) {
   core.refresh();
   Statistics out{.recall_target = core.fidelity->target(kUsualK),
                  .reference = "original vectors",
                  .simd = scan::simd_target()};
-  core.batches.monitor().report(out);
-  out.bytes.calibration = core.recall.tuner().bytes() + core.recall.model().caps.bytes();
+  const auto code = label ? std::optional(probe::label_code(*label)) : std::nullopt;
+  core.batches.monitor().report(code, out);
+  if (core.recall.model().calibrated() && core.aim() < 1) {
+    core.recall.controller().report(code, mode_of(core.settings), out);
+  } else {
+    out.confirmed = true;
+    out.state = "exact: every list is read";
+  }
+  out.bytes.calibration = core.recall.controller().bytes() + core.recall.model().caps.bytes();
   core.fidelity->report(usual_k(core), out);
   if (core.storage.originals) out.bytes.originals = core.storage.originals->bytes();
   if (core.storage.is_open()) {

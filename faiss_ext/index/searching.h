@@ -14,6 +14,6 @@ void range_search(Core& core, idx_t n, const float* x, float radius,
 /// Shows `observer` the searches of stored vectors, at the index's target.
 void rehearse(Core& core, size_t queries, SearchObserver& observer);
 
-Statistics statistics(Core& core);
+Statistics statistics(Core& core, std::optional<std::string_view> label);
 
 }  // namespace faiss_aps::searching

@@ -28,12 +28,17 @@ void keys(Record& key, probe::Outcomes& x) {
               "its outcomes do not add up");
 }
 
+void keys(Record& key, probe::Moments& x) {
+  key("count", x.count)("mean", x.mean)("scatter", x.scatter);
+}
+
 void keys(Record& key, probe::Row& x) {
-  key("k", x.k)("weights", x.weights)("outcomes", x.outcomes)("mean", x.mean)("spread", x.spread);
+  key("k", x.k)("weights", x.weights)("outcomes", x.outcomes).optional("signatures", x.signatures);
 }
 
 void keys(Record& key, probe::Calibration& x) {
   key("ladder", x.by_k)("estimate_share", x.estimate_share)("needed_reach", x.needed_reach);
+  key.optional("from_queries", x.from_queries);
   key.require(ascends(x.by_k), "its calibration is out of order");
 }
 
@@ -50,18 +55,27 @@ void keys(Record& key, Measurements& x) {
   key("fixed_recall", x.fixed_recall)("code_loss", x.code_loss);
 }
 
-void keys(Record& key, probe::Drift& x) {
-  key("reference", x.reference)("seen", x.seen)("squares", x.squares);
-  key("above", x.above)("below", x.below);
+void keys(Record& key, probe::Evidence& x) {
+  key("label", x.kind.label)("k", x.kind.k)("resembles", x.kind.resembles)("filter", x.kind.filter);
+  key("filter_name", x.kind.filter_name)("target", x.goal.target)("confidence", x.goal.confidence);
+  key("outcomes", x.outcomes)("depths", x.outcomes.depths)("beyond", x.outcomes.beyond);
+  key("latest", x.outcomes.latest)("thresholds", x.thresholds)("signatures", x.signatures);
+  key("traffic", x.drift.reference)("burstiness", x.drift.burstiness)("change", x.change);
+  key("missed", x.missed)("yield_left", x.yield_left);
+  const size_t audits = x.outcomes.size();
+  key.require(x.outcomes.depths.size() == audits && x.outcomes.beyond.size() == audits &&
+                  x.outcomes.latest.size() == audits && x.thresholds.size() == audits &&
+                  x.signatures.size() == audits,
+              "its audits do not add up");
+  key.require(x.kind.resembles > 0 && x.goal.target > 0 && x.goal.target <= 1 &&
+                  x.goal.confidence >= 0 && x.goal.confidence < 1 && x.drift.burstiness >= 1 &&
+                  x.change >= 0,
+              "a record of its audits is out of range");
 }
 
-void keys(Record& key, probe::Learned& x) {
-  key("trusting", x.trusting)("outcomes", x.outcomes)("drift", x.drift);
-  key("dimension_scale", x.dimension_scale)("queries", x.queries)("audits", x.audits);
-  key("epoch", x.epoch)("audit_work", x.audit_work)("missed", x.missed);
-  key("yield_left", x.yield_left)("needed_reach", x.needed_reach)("far_audits", x.far_audits);
-  key.require(x.dimension_scale > 0 && std::isfinite(x.dimension_scale),
-              "a dimension scale is not positive");
+void keys(Record& key, probe::Controller::Learned& x) {
+  key("staleness", x.staleness)("streams", x.streams);
+  key.require(x.staleness >= 0, "its staleness is negative");
 }
 
 void keys(Record& key, ProbeOptions& x) {
@@ -115,13 +129,14 @@ void keys(Record& key, CoreState& x) {
   key("recall_target", x.recall_target)("confidence", x.confidence)("adaptive", x.adaptive);
   key("learning", x.learning)("spherical", x.spherical).optional("max_codes", x.max_codes);
   key("options", x.options)("gauges", x.measured)("calibration", x.calibration);
-  key("learned", x.learned)("standing", x.fidelity.standing)("centres", x.routing_centroids);
+  key.optional("audits", x.learned)("standing", x.fidelity.standing)("centres",
+                                                                     x.routing_centroids);
   key("has_originals", x.has_originals);
   Record ledger = key.inner("ledger");
   ledger("next_id", x.ids.next)("ids_are_positions", x.ids.are_positions);
   ledger("calibrated_size", x.staleness.calibrated_size)("changes", x.staleness.changes);
-  ledger("calibrated_nlist", x.staleness.calibrated_nlist)("epoch", x.staleness.epoch);
-  ledger("epoch_changes", x.staleness.epoch_changes)("reached_target", x.fidelity.reached_target);
+  ledger("calibrated_nlist", x.staleness.calibrated_nlist);
+  ledger("reached_target", x.fidelity.reached_target);
   ledger("own_nprobe", x.nprobe.own)("own_nprobe_target", x.nprobe.own_target);
   ledger("asked_nlist", x.nprobe.asked_nlist)("scaled_nprobe", x.nprobe.scaled);
   ledger("nprobe_share", x.nprobe.share);

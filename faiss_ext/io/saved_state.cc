@@ -17,7 +17,7 @@ CoreState capture(Core& core) {
           .options = model.caps.options(),
           .measured = model.measured,
           .calibration = model.calibration,
-          .learned = core.recall.tuner().state(),
+          .learned = core.recall.controller().learned(),
           .fidelity = core.fidelity->state(),
           .routing_centroids = core.storage.routing_centroids,
           .has_originals = core.storage.originals != nullptr};

@@ -25,7 +25,7 @@ struct CoreState {
   ProbeOptions options;  ///< with a null geometry if its name is not built in
   Measurements measured;
   probe::Calibration calibration;
-  probe::Tuner::State learned;
+  probe::Controller::Learned learned;
   Fidelity::State fidelity;
   std::vector<float> routing_centroids;
   bool has_originals = false;

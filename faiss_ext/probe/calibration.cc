@@ -46,7 +46,7 @@ size_t useful_depth(std::span<const GroundTruth> ground_truths, size_t k) {
 
 Weights fit(std::span<const GroundTruth> ground_truths, size_t k, const Caps& caps) {
   const size_t depth = useful_depth(ground_truths, k);
-  const YieldModel by_rank{fit_yield({})};
+  const Weights by_rank = fit_yield({});
   std::vector<Example> examples;
   for (const GroundTruth& ground_truth : ground_truths)
     collect_examples(ground_truth, k, depth, caps, by_rank, examples);
@@ -54,18 +54,11 @@ Weights fit(std::span<const GroundTruth> ground_truths, size_t k, const Caps& ca
 }
 
 void summarise(std::span<const Trace> traces, Row& row) {
-  constexpr double kMinSpread = 0.02;  // Keeps a constant feature from raising alarms.
-  std::array<Mean, Signature().size()> means;
   for (const Trace& trace : traces) {
     row.outcomes.add(trace.required);
-    for (size_t i = 0; i < means.size(); ++i) means[i].add(trace.signature[i]);
+    if (trace.signature) row.signatures.add(*trace.signature);
   }
   row.outcomes.required.shrink_to_fit();
-  for (size_t i = 0; i < means.size(); ++i) {
-    const auto [mean, error] = means[i].estimate();
-    row.mean[i] = static_cast<float>(mean);
-    row.spread[i] = static_cast<float>(std::max(error * std::sqrt(traces.size()), kMinSpread));
-  }
 }
 
 }  // namespace
@@ -105,7 +98,7 @@ Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, c
   parallel_for(traces[0].size(), [&](size_t i) {
     const GroundTruth searched = i < kept.size() ? std::move(kept[i]) : ground_truth_for(i);
     for (size_t r = 0; r < rows && i < traces[r].size(); ++r) {
-      traces[r][i] = trace(searched, {kPlans[r].k}, caps, {made.by_k[r].weights});
+      traces[r][i] = trace(searched, {kPlans[r].k}, caps, made.by_k[r].weights);
     }
   });
   for (size_t r = 0; r < rows; ++r) summarise(traces[r], made.by_k[r]);
@@ -115,11 +108,12 @@ Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, c
 Weights Calibration::weights(size_t k) const {
   return interpolate(by_k, k, std::mem_fn(&Row::weights));
 }
-Signature Calibration::mean(size_t k) const {
-  return interpolate(by_k, k, std::mem_fn(&Row::mean));
-}
-Signature Calibration::spread(size_t k) const {
-  return interpolate(by_k, k, std::mem_fn(&Row::spread));
+
+const Moments& Calibration::signatures(size_t k) const {
+  const auto apart = [k](const Row& row) {
+    return std::abs(std::log(static_cast<double>(row.k) / static_cast<double>(k)));
+  };
+  return std::ranges::min_element(by_k, {}, apart)->signatures;
 }
 
 Setting Calibration::setting(size_t k, Goal goal) const {
@@ -139,10 +133,7 @@ float Calibration::estimate_loss(size_t k, float epsilon) const {
 
 size_t Calibration::bytes() const {
   size_t sum = 0;
-  for (const Row& row : by_k) {
-    sum += sizeof(row) + sizeof(RequiredThreshold) * row.outcomes.required.capacity() +
-           row.outcomes.counts.capacity();
-  }
+  for (const Row& row : by_k) sum += sizeof(row) + row.outcomes.bytes();
   return sum;
 }
 

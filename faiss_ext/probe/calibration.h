@@ -14,8 +14,7 @@ struct Row {
   size_t k = 0;
   Weights weights{};
   Outcomes outcomes;
-  Signature mean{};
-  Signature spread{};  ///< standard deviations
+  Moments signatures;  ///< empty in a file that predates them
 };
 
 /// A k between two rows is interpolated in log k. One beyond the last gets the last.
@@ -29,12 +28,13 @@ struct Calibration {
   /// re-ranking more candidates is cheaper than reading more lists.
   float estimate_share = 0.12F;
 
-  float needed_reach = 0;  ///< the largest among the first ground-truth searches
+  float needed_reach = 0;     ///< the largest among the first ground-truth searches
+  bool from_queries = false;  ///< whether the sample was the user's, and not stored vectors
 
   bool covers(size_t k) const { return k <= by_k.back().k; }
   Weights weights(size_t k) const;
-  Signature mean(size_t k) const;
-  Signature spread(size_t k) const;
+  /// Those of the nearest row.
+  const Moments& signatures(size_t k) const;
   Setting setting(size_t k, Goal goal) const;
 
   /// The share of true answers that estimates lose at this epsilon.

@@ -37,11 +37,9 @@ Caps::Row Caps::log_shares(float dimension) const {
   return mixed;
 }
 
-float Caps::dimension(const Results& results, float origin, float scale) const {
+float Caps::dimension(const Results& results, float origin) const {
   if (options_.dimension == DimensionSource::fixed) return options_.fixed_dimension;
-  const float likely = likely_dimension(results.held(), origin);
-  if (options_.dimension == DimensionSource::per_query) return likely;
-  return std::clamp(likely * scale, 1.0F, kMaxDimension);
+  return likely_dimension(results.held(), origin);
 }
 
 }  // namespace faiss_aps::probe

@@ -33,8 +33,8 @@ class Caps {
   const CapGeometry& geometry() const { return *options_.geometry; }
   Row log_shares(float dimension) const;
 
-  /// The dimension to use for a query with these results. `scale` is the fitted one.
-  float dimension(const Results& results, float origin, float scale) const;
+  /// The dimension to use for a query with these results.
+  float dimension(const Results& results, float origin) const;
 
   size_t bytes() const { return rows_.size() * sizeof(Row); }
 

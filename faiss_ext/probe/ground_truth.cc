@@ -21,11 +21,11 @@ constexpr float kHeadStart = 8;
 class GroundTruthReplay final : public Scanner, public StopRule {
  public:
   GroundTruthReplay(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
-                    const YieldModel& model)
+                    const Weights& weights)
       : ground_truth_(ground_truth),
         truth_(ground_truth.answers(wanted)),
         thresholds_(ground_truth.cells.size(), kInfinity) {
-    ranker_.begin(caps, model);
+    ranker_.begin(caps, weights);
     results_.reset(wanted);
     if (truth_.empty()) return;
     edge_ = truth_.back().distance;
@@ -83,15 +83,12 @@ class GroundTruthReplay final : public Scanner, public StopRule {
 
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
               Stage& stage) override {
-    const bool first = trace_.dimension == 0;
+    const bool first = !trace_.signature;
     const bool done =
         examples_ != nullptr ? frontier.lists >= depth_ : found_.size() == truth_.size();
     if (done && !first) return false;
     ranker_.score(scanner, results, frontier);
-    if (first) {
-      trace_.signature = ranker_.signature(frontier);
-      trace_.dimension = ranker_.dimension();
-    }
+    if (first) trace_.signature = signature_of(scanner, results);
     if (examples_ != nullptr) sample(frontier);
     const bool more = ranker_.choose(-kInfinity, frontier, stage);
     // A search gets to a list only if its threshold passed that list and all of the stages before.
@@ -190,14 +187,11 @@ float GroundTruthRule::reach_after(float needed) {
 
 bool GroundTruthRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                              Stage& stage) {
-  size_t count = frontier.lists;  // Small stages keep the bound tight.
-  if (reach_ < kInfinity) {
-    const auto last =
-        static_cast<float>(std::ranges::max(results.held(), {}, &Neighbour::rank).rank);
-    const float farthest = 2 * kNear * last + kFar * kHeadStart;
-    const auto horizon = static_cast<size_t>(std::min(reach_ * (last + kHeadStart), farthest));
-    count = std::min(count, std::max(horizon, frontier.lists) - frontier.lists);
-  }
+  const auto last = static_cast<float>(std::ranges::max(results.held(), {}, &Neighbour::rank).rank);
+  const float farthest = 2 * kNear * last + kFar * kHeadStart;
+  const auto horizon = static_cast<size_t>(std::min(reach_ * (last + kHeadStart), farthest));
+  // Small stages keep the bound tight.
+  const size_t count = std::min(frontier.lists, std::max(horizon, frontier.lists) - frontier.lists);
   next_in_order(scanner, frontier, count, stage);
   return true;
 }
@@ -215,7 +209,7 @@ float GroundTruth::needed_reach() const {
 
 void GroundTruth::finish(Scanner& scanner, Results& results, const Frontier& frontier) {
   setup = scanner.setup();
-  const auto near = scanner.nearest(frontier.lists);
+  const auto near = scanner.nearest(std::max(frontier.stage_of.size(), kSignatureLists));
   cells.assign(near.begin(), near.end());
   results.sort();
   truth.assign(results.held().begin(), results.held().end());
@@ -233,22 +227,22 @@ std::span<const Neighbour> GroundTruth::answers(Wanted wanted) const {
   return {truth.begin(), std::ranges::lower_bound(truth, wanted.radius, {}, &Neighbour::distance)};
 }
 
-float GroundTruth::recall(Wanted wanted, std::span<const Neighbour> found) const {
-  const auto right = answers(wanted);
-  if (right.empty()) return 1;
-  const auto hits = std::ranges::count_if(
-      found, [&](const Neighbour& n) { return n.distance <= right.back().distance; });
-  return std::min(1.0F, static_cast<float>(hits) / static_cast<float>(right.size()));
+void GroundTruth::add_runner_up() {
+  std::optional<Neighbour> best;
+  for (const ScoredCandidate& seen : scored) {
+    if (truth.back() < seen.neighbour && (!best || seen.neighbour < *best)) best = seen.neighbour;
+  }
+  if (best) truth.push_back(*best);
 }
 
 Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
-            const YieldModel& model) {
-  return GroundTruthReplay(ground_truth, wanted, caps, model).run();
+            const Weights& weights) {
+  return GroundTruthReplay(ground_truth, wanted, caps, weights).run();
 }
 
 void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
-                      const YieldModel& model, std::vector<Example>& examples) {
-  GroundTruthReplay replay(ground_truth, {k}, caps, model);
+                      const Weights& weights, std::vector<Example>& examples) {
+  GroundTruthReplay replay(ground_truth, {k}, caps, weights);
   replay.take_examples(depth, examples);
   replay.run();
 }

@@ -5,12 +5,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "faiss_ext/probe/outcomes.h"
 #include "faiss_ext/probe/probe_loop.h"
 #include "faiss_ext/probe/regression.h"
+#include "faiss_ext/probe/signature.h"
 #include "faiss_ext/probe/yield.h"
 
 namespace faiss_aps::probe {
@@ -39,10 +41,12 @@ struct GroundTruth {
   std::vector<ScoredCandidate> scored;  ///< by rank
   std::vector<uint32_t> starts;         ///< of each rank's scored candidates
   std::vector<Neighbour> truth;         ///< best first
-  double work = 0;
 
   /// Completes a ground-truth search whose scored candidates the scanner has written.
   void finish(Scanner& scanner, Results& results, const Frontier& frontier);
+
+  /// For a search that asked for no spare neighbours: adds the best of the others that it scored.
+  void add_runner_up();
 
   std::span<const ScoredCandidate> seen_in(size_t rank) const {
     return std::span(scored).subspan(starts[rank], starts[rank + 1] - starts[rank]);
@@ -53,9 +57,6 @@ struct GroundTruth {
 
   /// The true answers.
   std::span<const Neighbour> answers(Wanted wanted) const;
-
-  /// The share of the true answers in `found`, counting ties. 1 if there are none.
-  float recall(Wanted wanted, std::span<const Neighbour> found) const;
 };
 
 /// What a ground-truth search must ask for, to be replayed for `wanted`.
@@ -73,7 +74,6 @@ class GroundTruthRule final : public StopRule {
   /// The reach for queries like some whose largest GroundTruth::needed_reach() was this.
   static float reach_after(float needed);
 
-  /// An infinite reach takes in every list.
   explicit GroundTruthRule(float reach) : reach_(reach) {}
   float epsilon() const override { return kGroundTruthEpsilon; }
 
@@ -89,15 +89,14 @@ class GroundTruthRule final : public StopRule {
 /// What one replay shows.
 struct Trace {
   std::vector<RequiredThreshold> required;  ///< one for each true answer, best first
-  Signature signature{};
-  float dimension = 0;  ///< as estimated at the first decision; 0 if there was none
+  std::optional<Signature> signature;       ///< if there was a decision
 };
 
 Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
-            const YieldModel& model);
+            const Weights& weights);
 
 /// Appends a sample of the lists that a search of `depth` lists would weigh, with their true yield.
 void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
-                      const YieldModel& model, std::vector<Example>& examples);
+                      const Weights& weights, std::vector<Example>& examples);
 
 }  // namespace faiss_aps::probe

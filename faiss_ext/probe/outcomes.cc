@@ -13,40 +13,96 @@ namespace {
 constexpr int kEpsilonBits = 5;
 constexpr int kEpsilonCodes = 1 << kEpsilonBits;
 constexpr int kThresholdCodes = 1 << 11;
-constexpr float kMinThreshold = -26;
 constexpr float kThresholdStep = 1.0F / 64;
 constexpr float kMinEpsilon = 0.25F;
 constexpr float kEpsilonStep = (kSureEpsilon - kMinEpsilon) / (kEpsilonCodes - 1);
 
 // The part of what a goal lets go that estimates may lose; lists get the rest. Far out in the tail,
-// re-ranking yet more candidates costs more than it gives.
+// confirming yet more candidates costs more than it gives.
 double estimates_part(double share, double allowed) {
   return std::min(std::max(share, 0.25), share + 0.0004 / allowed);
 }
 
-// Threshold code 0 stands for every list.
 Setting unpack(int threshold, int epsilon) {
-  return {
-      threshold == 0 ? -kInfinity : kMinThreshold + kThresholdStep * static_cast<float>(threshold),
-      kMinEpsilon + kEpsilonStep * static_cast<float>(epsilon)};
+  return {kMinThreshold + kThresholdStep * static_cast<float>(threshold),
+          kMinEpsilon + kEpsilonStep * static_cast<float>(epsilon)};
 }
 
-// Calls visit(found, count) for each of the last `queries`.
+// What one query misses under a setting, of `count` answers.
+struct Misses {
+  float count;
+  float seen;
+  float unseen = 0;  // as many more...
+  float chance = 0;  // ...with this probability
+
+  float recall() const { return 1 - (seen + chance * unseen) / count; }
+
+  // The chance that no more than this share is missed. Unseen answers of a query that has failed
+  // already stand for those of another.
+  float within(float share) const {
+    const float most = share * count;
+    const bool fails = seen > most;
+    return (fails ? 0.0F : 1.0F) - ((fails ? 0 : seen) + unseen > most ? chance : 0);
+  }
+};
+
+// Calls visit(Misses) for each of the last `queries`, oldest first.
 template <class Visit>
 void for_each_query(const Outcomes& outcomes, RequiredThreshold setting, size_t queries,
                     Visit visit) {
   const RequiredThreshold threshold = setting & ~(kEpsilonCodes - 1);
   const RequiredThreshold epsilon = setting & (kEpsilonCodes - 1);
-  const RequiredThreshold* end = outcomes.required.data() + outcomes.required.size();
-  for (const uint8_t count : outcomes.counts | std::views::reverse | std::views::take(queries)) {
+  const float stop = unpack(threshold >> kEpsilonBits, 0).threshold;
+  const size_t first = outcomes.size() - std::min(queries, outcomes.size());
+  const auto counts = std::span(outcomes.counts).subspan(first);
+  const RequiredThreshold* next = outcomes.required.data() + outcomes.required.size();
+  next -= first == 0 ? outcomes.required.size()
+                     : std::accumulate(counts.begin(), counts.end(), size_t{0});
+  for (size_t i = first; const uint8_t count : counts) {
     uint16_t found = 0;
-    for (const RequiredThreshold requirement : std::span(end - count, count)) {
-      found += static_cast<uint16_t>(requirement >= threshold) &
-               static_cast<uint16_t>((requirement & (kEpsilonCodes - 1)) <= epsilon);
+    for (const RequiredThreshold one : std::span(next, count)) {
+      found += static_cast<uint16_t>(one >= threshold) &
+               static_cast<uint16_t>((one & (kEpsilonCodes - 1)) <= epsilon);
     }
-    visit(found, count);
-    end -= count;
+    Misses misses{static_cast<float>(count), static_cast<float>(count - found)};
+    if (threshold > 0 && !outcomes.depths.empty()) {
+      const float deeper = outcomes.depths[i] - stop;
+      misses.unseen = outcomes.latest[i];
+      misses.chance = outcomes.beyond[i] * (deeper > 0 ? std::exp2(-deeper / kBand) : 1);
+    }
+    visit(misses);
+    next += count;
+    ++i;
   }
+}
+
+// The mean recall under a setting and, if the goal asks, the share of queries that reach its
+// target.
+std::pair<SampleMean, SampleMean> measure(const Outcomes& outcomes, RequiredThreshold setting,
+                                          Goal goal, size_t k) {
+  // A query reaches the target if it misses no more than this share. k = 0 is a range search.
+  constexpr double kRounding = 1e-6;
+  const auto wanted = static_cast<double>(k);
+  const double may_miss =
+      k == 0 ? 1.0 - goal.target : 1 - std::ceil(wanted * (goal.target - kRounding)) / wanted;
+  Mean recall;
+  Mean reached;
+  for_each_query(outcomes, setting, outcomes.size(), [&](Misses misses) {
+    recall.add(misses.recall());
+    if (goal.confidence > 0) reached.add(misses.within(static_cast<float>(may_miss + kRounding)));
+  });
+  return {recall.estimate(), reached.estimate()};
+}
+
+int first_false(int end, absl::FunctionRef<bool(int)> test) {
+  const auto codes = std::views::iota(0, end);
+  return static_cast<int>(std::ranges::partition_point(codes, test) - codes.begin());
+}
+
+template <class T>
+void keep_end(std::vector<T>& values, size_t count) {
+  values.erase(values.begin(),
+               values.end() - static_cast<ptrdiff_t>(std::min(count, values.size())));
 }
 
 }  // namespace
@@ -71,52 +127,84 @@ void Outcomes::add(std::span<const RequiredThreshold> query) {
   counts.push_back(count);
 }
 
+void Outcomes::add(std::span<const RequiredThreshold> query, Reach reach) {
+  if (query.empty()) return;
+  add(query);
+  const auto own = std::span(required).last(counts.back());
+  // Whatever the search found, it found at its own threshold.
+  const RequiredThreshold deepest = pack_required({reach.threshold, 0});
+  for (RequiredThreshold& one : own)
+    one = std::max<RequiredThreshold>(one, deepest | (one & (kEpsilonCodes - 1)));
+  const RequiredThreshold band = pack_required({reach.band, 0});
+  latest.push_back(std::ranges::count_if(own, [&](RequiredThreshold one) { return one < band; }));
+  depths.push_back(reach.threshold);
+  beyond.push_back(reach.beyond);
+}
+
+size_t Outcomes::bytes() const {
+  return sizeof(RequiredThreshold) * required.capacity() + counts.capacity() + latest.capacity() +
+         sizeof(float) * (depths.capacity() + beyond.capacity());
+}
+
 void Outcomes::keep_last(size_t queries) {
-  const auto kept = counts.end() - static_cast<ptrdiff_t>(std::min(queries, size()));
-  required.erase(required.begin(),
-                 required.begin() + std::accumulate(counts.begin(), kept, ptrdiff_t{0}));
-  counts.erase(counts.begin(), kept);
+  keep_end(counts, queries);
+  keep_end(depths, queries);
+  keep_end(beyond, queries);
+  keep_end(latest, queries);
+  keep_end(required, std::accumulate(counts.begin(), counts.end(), size_t{0}));
+}
+
+Outcomes Outcomes::where(absl::FunctionRef<bool(size_t)> test) const {
+  Outcomes some;
+  auto next = required.begin();
+  for (size_t i = 0; i < size(); next += counts[i++]) {
+    if (!test(i)) continue;
+    some.required.insert(some.required.end(), next, next + counts[i]);
+    some.counts.push_back(counts[i]);
+    if (depths.empty()) continue;
+    some.depths.push_back(depths[i]);
+    some.beyond.push_back(beyond[i]);
+    some.latest.push_back(latest[i]);
+  }
+  return some;
+}
+
+std::vector<float> Outcomes::recalls(Setting setting) const {
+  std::vector<float> all;
+  for_each_query(*this, pack_required(setting), size(),
+                 [&](Misses misses) { all.push_back(misses.recall()); });
+  return all;
 }
 
 SampleMean Outcomes::recall(Setting setting, size_t queries) const {
   Mean recall;
   for_each_query(*this, pack_required(setting), queries,
-                 [&](double found, double count) { recall.add(found / count); });
+                 [&](Misses misses) { recall.add(misses.recall()); });
   return recall.estimate();
 }
 
 Setting Outcomes::solve(Goal goal, size_t k, double margin, double estimate_share) const {
-  // A query reaches the target if it misses no more than this share. k = 0 is a range search.
-  constexpr double kRounding = 1e-6;
-  const auto wanted = static_cast<double>(k);
-  const double may_miss =
-      k == 0 ? 1.0 - goal.target : 1 - std::ceil(wanted * (goal.target - kRounding)) / wanted;
+  const auto fits = [&](SampleMean estimate, double promised) {
+    return 1 - estimate.mean <= (1 - promised) * estimates_part(estimate_share, 1 - promised);
+  };
+  const int code = first_false(kEpsilonCodes - 1, [&](int epsilon) {
+    const auto [recall, reached] = measure(*this, epsilon, goal, k);
+    return !fits(recall, goal.target) || (goal.confidence > 0 && !fits(reached, goal.confidence));
+  });
+  const float epsilon = unpack(0, code).epsilon;
+  return {solve_threshold(goal, k, margin, epsilon), epsilon};
+}
 
-  // Whether the setting loses no more than the goal lets go, or than the estimates' part of that.
-  const auto suffices = [&](int threshold, int epsilon, bool estimates_only) {
-    Mean recall;
-    Mean reached;
-    for_each_query(*this, threshold << kEpsilonBits | epsilon, size(),
-                   [&](double found, double count) {
-                     recall.add(found / count);
-                     reached.add(count - found <= (may_miss + kRounding) * count ? 1 : 0);
-                   });
-    const auto holds = [&](SampleMean estimate, double promised) {
-      const double allowed = 1 - promised;
-      return estimates_only ? 1 - estimate.mean <= allowed * estimates_part(estimate_share, allowed)
-                            : 1 - estimate.mean + margin * estimate.error <= allowed;
-    };
-    return holds(recall.estimate(), goal.target) && holds(reached.estimate(), goal.confidence);
-  };
-  const auto first_false = [](int end, auto test) {
-    const auto codes = std::views::iota(0, end);
-    return static_cast<int>(std::ranges::partition_point(codes, test) - codes.begin());
-  };
-  const int epsilon =
-      first_false(kEpsilonCodes - 1, [&](int code) { return !suffices(0, code, true); });
-  const int threshold = first_false(kThresholdCodes - 1,
-                                    [&](int code) { return suffices(code + 1, epsilon, false); });
-  return unpack(threshold, epsilon);
+float Outcomes::solve_threshold(Goal goal, size_t k, double margin, float epsilon) const {
+  const RequiredThreshold strictest = pack_required({kMinThreshold, epsilon});
+  const int code = first_false(kThresholdCodes - 1, [&](int threshold) {
+    const auto [recall, reached] =
+        measure(*this, (threshold + 1) << kEpsilonBits | strictest, goal, k);
+    // The mean may fall 0.01 short of its target, but the confidence has no such room.
+    return recall.mean - margin * recall.error >= goal.target &&
+           (goal.confidence == 0 || reached.mean - (margin + 1) * reached.error >= goal.confidence);
+  });
+  return unpack(code, 0).threshold;
 }
 
 }  // namespace faiss_aps::probe

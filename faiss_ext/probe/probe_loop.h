@@ -105,6 +105,7 @@ struct Limits {
 class ProbeLoop {
  public:
   const Frontier& run(Scanner& scanner, StopRule& rule, Limits limits, Results& results);
+  const Frontier& frontier() const { return frontier_; }
 
  private:
   void admit(Scanner& scanner, size_t max_vectors);

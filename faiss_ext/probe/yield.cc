@@ -5,6 +5,7 @@
 #include <boost/math/statistics/bivariate_statistics.hpp>
 #include <boost/math/statistics/univariate_statistics.hpp>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numbers>
 #include <utility>
@@ -39,12 +40,11 @@ float within(float x, float least, float most) {
 
 }  // namespace
 
-void Ranker::begin(const Caps& caps, const YieldModel& model) {
+void Ranker::begin(const Caps& caps, const Weights& weights) {
   caps_ = &caps;
-  model_ = model;
+  weights_ = weights;
   filled_ = 0;
   scores_.clear();
-  dimension_ = 0;
 }
 
 // In the order of ListFeature.
@@ -110,8 +110,8 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   ball_ = ball_of(results, setup);
   caps_->geometry().offsets(ball_, cells, offsets_);
   for (float& t : offsets_) t = clamp_offset(t);
-  dimension_ = caps_->dimension(results, setup.origin, model_.dimension_scale);
-  std::ranges::transform(offsets_, columns_.log_cap.begin(), caps_->log_shares(dimension_));
+  const float dimension = caps_->dimension(results, setup.origin);
+  std::ranges::transform(offsets_, columns_.log_cap.begin(), caps_->log_shares(dimension));
 
   float replaced = 0.5F;
   for (const Neighbour& held : results.held()) {
@@ -119,15 +119,15 @@ void Ranker::score(Scanner& scanner, const Results& results, const Frontier& fro
   }
   constexpr float kUsualDimension = 16;
   // In the order of SearchFeature.
-  search_ = {offsets_[0], rough_log(dimension_ / kUsualDimension),
+  search_ = {offsets_[0], rough_log(dimension / kUsualDimension),
              rough_log(static_cast<float>(frontier.lists)),
              rough_log(replaced / static_cast<float>(results.held().size()))};
 
   // The search's features are the same for all lists, so they fold into the weights.
   std::array<float, kListFeatures> weights{};
-  std::copy_n(model_.weights.begin(), kListFeatures, weights.begin());
+  std::copy_n(weights_.begin(), kListFeatures, weights.begin());
   for (size_t i = 0; i < kCrossed * kSearchFeatures; ++i) {
-    weights[i % kCrossed] += model_.weights[kListFeatures + i] * search_[i / kCrossed];
+    weights[i % kCrossed] += weights_[kListFeatures + i] * search_[i / kCrossed];
   }
   scores_.resize(cells.size());
   for (size_t rank = 1; rank < cells.size(); ++rank) {
@@ -153,15 +153,15 @@ bool Ranker::choose(float threshold, const Frontier& frontier, Stage& stage) con
   return true;
 }
 
-Signature Ranker::signature(const Frontier& frontier) const {
-  constexpr size_t kFarRank = 8;
-  constexpr float kNothingLeft = -16;
-  float best = kNothingLeft;
+float Ranker::threshold_admitting(size_t count, const Frontier& frontier) const {
+  std::vector<float> left;
   for (size_t rank = 1; rank < scores_.size(); ++rank) {
-    if (!frontier.has(rank)) best = std::max(best, scores_[rank]);
+    if (!frontier.has(rank)) left.push_back(scores_[rank]);
   }
-  return {search_[kLogDimension] - rough_log(model_.dimension_scale), offsets_[0],
-          offsets_[std::min(kFarRank, offsets_.size() - 1)], best};
+  if (left.size() <= count) return -kInfinity;
+  const auto first_out = left.begin() + static_cast<ptrdiff_t>(count);
+  std::ranges::nth_element(left, first_out, std::greater());
+  return std::nextafter(*first_out, kInfinity);
 }
 
 Footprint Ranker::footprint(const Frontier& frontier) const {
@@ -186,14 +186,17 @@ Footprint Ranker::footprint(const Frontier& frontier) const {
           scores_.size() >= 2 * frontier.lists + 8};
 }
 
-float Ranker::remaining(const Frontier& frontier, size_t all_lists) const {
+float Ranker::yield(size_t rank) const {
+  return 1 / (1 + std::exp(-scores_[rank] - columns_.log_cost[rank]));
+}
+
+float Ranker::remaining(const Frontier& frontier, size_t all_lists, float threshold) const {
   // Yields fall about as 1 / rank^2, so the lists beyond the window hold what its far half does.
   const size_t far_half = scores_.size() < all_lists ? scores_.size() / 2 : scores_.size();
   float sum = 0;
   for (size_t rank = 1; rank < scores_.size(); ++rank) {
-    if (frontier.has(rank)) continue;
-    const float yield = 1 / (1 + std::exp(-scores_[rank] - columns_.log_cost[rank]));
-    sum += rank < far_half ? yield : 2 * yield;
+    if (frontier.has(rank) || scores_[rank] >= threshold) continue;
+    sum += rank < far_half ? yield(rank) : 2 * yield(rank);
   }
   return sum;
 }

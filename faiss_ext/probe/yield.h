@@ -46,14 +46,6 @@ inline constexpr float kMaxOffset = 2;
 
 inline float clamp_offset(float t) { return t > kMinOffset ? std::min(t, kMaxOffset) : kMinOffset; }
 
-struct YieldModel {
-  Weights weights{};
-  float dimension_scale = 1;
-};
-
-/// A few numbers that every query gives for free, and that move when the queries change.
-using Signature = std::array<float, 4>;
-
 /// The stop rule as one query met it, in a form that can judge lists which do not exist yet:
 /// a list at cap offset t scores about slope * (t - threshold) above the threshold.
 struct Footprint {
@@ -66,7 +58,7 @@ struct Footprint {
 /// Scores the lists near one query by log(yield / cost). Reusable.
 class Ranker {
  public:
-  void begin(const Caps& caps, const YieldModel& model);
+  void begin(const Caps& caps, const Weights& weights);
 
   /// Scores the lists among the nearest max(32, 8 * scanned).
   void score(Scanner& scanner, const Results& results, const Frontier& frontier);
@@ -75,15 +67,17 @@ class Ranker {
   /// Returns false if the threshold left the stage short.
   bool choose(float threshold, const Frontier& frontier, Stage& stage) const;
 
+  /// A threshold that lets no more than `count` unscanned lists through.
+  float threshold_admitting(size_t count, const Frontier& frontier) const;
+
   std::span<const float> scores() const { return scores_; }
+  float yield(size_t rank) const;
   Features features(size_t rank) const;
-  float dimension() const { return dimension_; }
-  Signature signature(const Frontier& frontier) const;
 
   Footprint footprint(const Frontier& frontier) const;
 
-  /// The yield left in unscanned lists.
-  float remaining(const Frontier& frontier, size_t all_lists) const;
+  /// The yield in the unscanned lists that score less than `threshold`.
+  float remaining(const Frontier& frontier, size_t all_lists, float threshold = kInfinity) const;
 
  private:
   // A column for each feature, so that the compiler can work on several lists at once.
@@ -100,13 +94,12 @@ class Ranker {
   std::array<float, kListFeatures> list_features(size_t rank) const;
 
   const Caps* caps_ = nullptr;
-  YieldModel model_;
+  Weights weights_{};
   Columns columns_;
   size_t filled_ = 0;
   std::vector<float> offsets_;
   std::vector<float> scores_;
   std::array<float, kSearchFeatures> search_{};
-  float dimension_ = 0;
   Ball ball_{};
 };
 

@@ -55,11 +55,12 @@ ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries
   // candidates.
   constexpr float kRerankShare = 0.45F;
   if (store_.originals() != nullptr) calibration.estimate_share = kRerankShare;
+  calibration.from_queries = !queries.empty();
   model->calibration = std::move(calibration);
   measured.fixed_recall = measure_fixed_recall(sample, answer_lists);
   if (standing_ != nullptr) {
-    probe::Tuner tuner(model);
-    measured.code_loss = measure_code_loss(*standing_, {store_, prober_, tuner}, Aims::all);
+    probe::Controller controller(model, {});
+    measured.code_loss = measure_code_loss(*standing_, {store_, prober_, controller}, Aims::all);
   }
   return model;
 }

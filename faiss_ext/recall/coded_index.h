@@ -23,14 +23,14 @@ inline boost::unordered_flat_map<faiss::idx_t, Position> locate(const ListStore&
 struct CodedIndex {
   const ListStore& store;
   Prober& prober;
-  probe::Tuner& tuner;
+  probe::Controller& controller;
 
   /// The best `count` by their codes, best first, as a scan of all lists would find them.
   std::vector<std::pair<float, Position>> nearest(const float* query, size_t count,
                                                   std::optional<Position> left_out = {}) const {
     std::vector<std::pair<float, Position>> found;
     const probe::GroundTruth all =
-        prober.ground_truth(tuner.model(), query, probe::ground_truth_depth({count}),
+        prober.ground_truth(controller.model(), query, probe::ground_truth_depth({count}),
                             probe::GroundTruthRule::kNear, left_out);
     for (const probe::Neighbour& answer : all.answers({count}))
       found.emplace_back(answer.distance, answer.position);

@@ -2,59 +2,64 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace faiss_aps::probe {
 namespace {
 
-// In standard deviations. Shifts below the slack are ignored.
-struct Sensitivity {
-  float slack;
-  float alarm;
+// Each limit is the chi-squared quantile that steady traffic passes once in 300,000 queries. A
+// shift of two standard deviations is seen within 15 queries, and one of 0.3 within 400.
+struct Speed {
+  float queries;
+  float limit;
 };
-// A shift of 1 is noticed within 45 queries, and a steady stream raises a false alarm about once in
-// ten million.
-constexpr Sensitivity kAgainstQueries{0.3F, 30};
-// Queries that are a quarter off the stored vectors can miss the target by 0.02, and are noticed
-// within 400. A false alarm only brings audits sooner.
-constexpr Sensitivity kAgainstCalibration{0.13F, 45};
-constexpr size_t kSeenByCalibration = 16 * Drift::kSettled;
-// One odd query must not count for many.
-constexpr float kMaxStep = 3;
+constexpr std::array<Speed, 3> kSpeeds{{{8, 40}, {64, 32}, {512, 25}}};
+
+// Nine queries for each number of the signature give a covariance that can be inverted.
+constexpr size_t kMinReference = 64;
+
+// Traffic that changes sooner than this would never get out of its audits.
+constexpr size_t kBrief = 512;
 
 }  // namespace
 
-Drift Drift::from(const Signature& reference) {
-  return {.reference = reference, .seen = kSeenByCalibration};
-}
-
-bool Drift::add(const Signature& signature, const Signature& spread) {
-  const bool forming = seen < 4 * kSettled;
-  if (forming) ++seen;
-  const auto [slack, alarm] = seen >= kSeenByCalibration ? kAgainstCalibration : kAgainstQueries;
-  bool moved = false;
-  for (size_t i = 0; i < signature.size(); ++i) {
-    const float away = signature[i] - reference[i];
-    if (forming) {
-      reference[i] += away / static_cast<float>(seen);
-      squares[i] += away * (signature[i] - reference[i]);
+bool Drift::add(const Signature& signature) {
+  if (reference.count >= kMinReference) {
+    const float now = excess(signature);
+    if (now > burstiness) {
+      const bool brief = reference.count < kBrief;
+      const bool restless = brief && was_brief_;
+      *this = {};
+      was_brief_ = brief;
+      if (restless) burstiness = kInfinity;
+      return true;
     }
-    if (seen <= kSettled) continue;
-    const float step =
-        std::clamp(away / std::max(spread[i], std::sqrt(squares[i] / static_cast<float>(seen))),
-                   -kMaxStep, kMaxStep);
-    above[i] = std::max(0.0F, above[i] + step - slack);
-    below[i] = std::max(0.0F, below[i] - step - slack);
-    moved = moved || std::max(above[i], below[i]) > alarm;
+    if (reference.count >= kBrief) peak_ = std::max(peak_, now);
+    if ((added_ + kMinReference) % (2 * kBrief) == 0) {
+      constexpr float kRoom = 1.5F;  // The peak of steady traffic is about two thirds.
+      burstiness = std::clamp(kRoom * std::exchange(peak_, 0), 1.0F, burstiness);
+    }
   }
-  return moved;
+  if (reference.count < kReference) reference.add(signature);
+  return false;
 }
 
-bool Drift::resembles(const Signature& other, const Signature& spread) const {
-  constexpr float kChance = 0.2F;  // over two standard errors of kSettled signatures
-  for (size_t i = 0; i < other.size(); ++i) {
-    if (std::abs(reference[i] - other[i]) > kChance * spread[i]) return false;
+// The largest squared distance of an average from the reference, over its limit.
+float Drift::excess(const Signature& signature) {
+  if (added_++ % kMinReference == 0) whitening_ = Whitening(reference);
+  const Signature white = whitening_(signature);
+  constexpr float kFarthest = 4;  // One odd query must not count for many.
+  const float scale = kFarthest / std::max(kFarthest, std::sqrt(dot(white, white)));
+  float most = 0;
+  for (size_t s = 0; s < kSpeeds.size(); ++s) {
+    const auto [queries, limit] = kSpeeds[s];
+    Signature& average = averages_[s];
+    for (size_t i = 0; i < white.size(); ++i)
+      average[i] += (scale * white[i] - average[i]) / queries;
+    const float variance = 1 / (2 * queries - 1) + 1 / static_cast<float>(reference.count);
+    most = std::max(most, dot(average, average) / (variance * limit));
   }
-  return true;
+  return most;
 }
 
 }  // namespace faiss_aps::probe

@@ -1,31 +1,36 @@
 // Notices, from their signatures alone, that the queries have changed.
 #pragma once
 
-#include <cstddef>
-
-#include "faiss_ext/probe/yield.h"
+#include "faiss_ext/probe/signature.h"
 
 namespace faiss_aps::probe {
 
-/// A two-sided CUSUM test (Page, 1954) on each number of the signature.
-struct Drift {
-  /// This many signatures make a new reference usable, and four times as many complete it.
-  static constexpr size_t kSettled = 128;
+/// Compares moving averages of the signature, at three speeds, with the queries since the last
+/// change: a MEWMA chart (Lowry et al., 1992).
+class Drift {
+ public:
+  /// This many queries complete the reference. It is then known better than the slowest average.
+  static constexpr size_t kReference = 4096;
 
-  Signature reference{};
-  size_t seen = 0;      ///< signatures in the reference
-  Signature squares{};  ///< of their deviations from it
-  Signature above{};
-  Signature below{};
+  Moments reference;
 
-  /// A test against a calibration's mean. That is known well enough to show smaller shifts.
-  static Drift from(const Signature& reference);
+  /// How many times farther the averages wander than those of independent queries would. Traffic
+  /// that keeps changing is taken as one mixture, and this is infinite until it has been measured.
+  float burstiness = 1;
 
-  /// Returns true if the mean has moved. `spread` is the least scale of each number.
-  bool add(const Signature& signature, const Signature& spread);
+  bool is_settled() const { return burstiness < kInfinity; }
 
-  /// Whether a reference that has just become usable is too close to `other` to tell them apart.
-  bool resembles(const Signature& other, const Signature& spread) const;
+  /// Returns true if the queries have changed. The reference then starts afresh.
+  bool add(const Signature& signature);
+
+ private:
+  float excess(const Signature& signature);
+
+  Whitening whitening_;
+  std::array<Signature, 3> averages_{};
+  size_t added_ = 0;
+  float peak_ = 0;          // of the excess, lately
+  bool was_brief_ = false;  // whether the traffic before the last change was
 };
 
 }  // namespace faiss_aps::probe

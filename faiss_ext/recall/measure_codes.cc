@@ -47,7 +47,7 @@ Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
     for (const auto& [distance, position] : best) found.push_back(index.store.id_at(position));
     scored.hits.emplace_back().fill(truth.hits(k, found));
     for (size_t aim = 0; aims == Aims::all && CodeLoss::kAims[aim] < 1; ++aim) {
-      found = index.prober.search(index.tuner, x.data(), k, CodeLoss::kAims[aim], source);
+      found = index.prober.search(index.controller, x.data(), k, CodeLoss::kAims[aim], source);
       scored.hits.back()[aim] = truth.hits(k, found);
     }
   }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "faiss_ext/recall/tuner.h"
+#include "faiss_ext/recall/controller.h"
 
 #include <faiss/MetricType.h>
 
@@ -20,8 +20,9 @@ class Prober {
                                           std::optional<Position> left_out) = 0;
 
   /// The ids that a search for k finds at this target.
-  virtual std::vector<faiss::idx_t> search(probe::Tuner& tuner, const float* query, size_t k,
-                                           float target, std::optional<Position> left_out) = 0;
+  virtual std::vector<faiss::idx_t> search(probe::Controller& controller, const float* query,
+                                           size_t k, float target,
+                                           std::optional<Position> left_out) = 0;
 };
 
 }  // namespace faiss_aps

@@ -11,26 +11,20 @@ Recall::Recall(const Storage& storage, Prober& prober, const Adaptive& settings)
   restore(std::make_shared<RecallModel>(probe::Caps({}, storage.ivf.d)));
 }
 
-void Recall::restore(ModelPtr model, const probe::Tuner::State& learned) {
-  tuner_ = std::make_unique<probe::Tuner>(std::move(model), learned);
-  tuner_->set_epoch(staleness.epoch);
+void Recall::restore(ModelPtr model, const probe::Controller::Learned& learned) {
+  controller_ = std::make_unique<probe::Controller>(std::move(model), learned);
 }
 
-// Whether queries are coming while the index changes. Their audits then follow each change.
-bool Recall::is_audited() const {
-  return staleness.epoch > 0 && settings_.learning && tuner_->has_seen_queries();
-}
+// Whether queries are coming. Their audits then follow each change.
+bool Recall::is_audited() const { return settings_.learning && controller_->has_traffic(); }
 
 void Recall::note_write(size_t changes, size_t moves) {
-  // An epoch is a change of 4%. A vector that only moves to a better list matters less.
-  constexpr size_t kEpochsPerTurnover = 25;
-  constexpr size_t kMovesPerChange = 4;
+  // A vector that only moves to a better list matters less.
+  constexpr double kMovesPerChange = 4;
   staleness.changes += changes;
-  staleness.epoch_changes += changes + (moves + kMovesPerChange - 1) / kMovesPerChange;
-  const size_t per_epoch = 1 + storage_.ivf.ntotal / kEpochsPerTurnover;
-  staleness.epoch += staleness.epoch_changes / per_epoch;
-  staleness.epoch_changes %= per_epoch;
-  tuner_->set_epoch(staleness.epoch);
+  controller_->note_change(
+      (static_cast<double>(changes) + static_cast<double>(moves) / kMovesPerChange) /
+      static_cast<double>(std::max<faiss::idx_t>(storage_.ivf.ntotal, 1)));
 }
 
 bool Recall::calibration_is_due() const {
@@ -54,14 +48,25 @@ ModelPtr Recall::calibrate(const probe::Caps& caps, std::span<const float> queri
 }
 
 void Recall::install(ModelPtr model) {
-  // Queries that came while the index changed may well follow its newest part, as the sample does
-  // not.
-  const size_t epoch = is_audited() ? 1 : 0;
-  restore(std::move(model));
+  const RecallModel& old = controller_->model();
+  probe::Controller::Learned learned = controller_->learned();
+  const bool follows = old.calibrated() && model->calibrated() && !model->calibration.from_queries;
+  if (follows && !old.calibration.from_queries) {
+    learned.staleness = 0;
+  } else if (follows && learned.staleness < probe::kTurnover) {
+    // Stored vectors cannot stand in for the user's queries, so only the rest is renewed.
+    auto mixed = std::make_shared<RecallModel>(*model);
+    mixed->calibration = old.calibration;
+    mixed->measured.error_scale = old.measured.error_scale;
+    if (storage_.ivf.nlist == staleness.calibrated_nlist)
+      mixed->measured.fixed_recall = old.measured.fixed_recall;
+    model = std::move(mixed);
+  } else {
+    learned = {};  // A model that is fitted to other queries gives thresholds another meaning.
+  }
+  restore(std::move(model), learned);
   staleness = {.calibrated_size = storage_.store().shapes().vectors(),
-               .calibrated_nlist = storage_.ivf.nlist,
-               .epoch = epoch};
-  tuner_->set_epoch(epoch);
+               .calibrated_nlist = storage_.ivf.nlist};
 }
 
 }  // namespace faiss_aps

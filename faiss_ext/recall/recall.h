@@ -13,9 +13,7 @@ namespace faiss_aps {
 struct Staleness {
   size_t calibrated_size = 0;
   size_t calibrated_nlist = 0;
-  size_t changes = 0;        ///< vectors added or removed since
-  size_t epoch = 0;          ///< see Tuner::set_epoch
-  size_t epoch_changes = 0;  ///< vectors added, removed or moved in this one
+  size_t changes = 0;  ///< vectors added or removed since
 };
 
 /// Const calls are safe during searches. The others need the index to themselves.
@@ -25,9 +23,9 @@ class Recall {
 
   Staleness staleness;
 
-  const RecallModel& model() const { return tuner_->model(); }
-  probe::Tuner& tuner() const { return *tuner_; }
-  CodedIndex coded() const { return {storage_.store(), prober_, *tuner_}; }
+  const RecallModel& model() const { return controller_->model(); }
+  probe::Controller& controller() const { return *controller_; }
+  CodedIndex coded() const { return {storage_.store(), prober_, *controller_}; }
 
   void note_write(size_t changes, size_t moves);
   bool calibration_is_due() const;
@@ -35,10 +33,10 @@ class Recall {
   /// Makes a model from `queries` or, if there are none, from the index's own vectors.
   ModelPtr calibrate(const probe::Caps& caps, std::span<const float> queries,
                      const StandingQueries* standing) const;
-  /// Takes a model that was just calibrated.
+  /// Takes a model that was just calibrated with the same options, and keeps what was learned.
   void install(ModelPtr model);
   /// Takes any model, and leaves `staleness` as it is.
-  void restore(ModelPtr model, const probe::Tuner::State& learned = {});
+  void restore(ModelPtr model, const probe::Controller::Learned& learned = {});
 
  private:
   bool is_audited() const;
@@ -46,7 +44,7 @@ class Recall {
   const Storage& storage_;
   Prober& prober_;
   const Adaptive& settings_;
-  std::unique_ptr<probe::Tuner> tuner_;
+  std::unique_ptr<probe::Controller> controller_;
 };
 
 }  // namespace faiss_aps

@@ -2,45 +2,91 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
+#include <utility>
 
 namespace faiss_aps::probe {
 
-void YieldRule::begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal,
-                      const Selectivity& selectivity, float least_epsilon) {
-  caps_ = &caps;
-  tuner_ = &tuner;
-  selectivity_ = &selectivity;
-  goal_ = goal;
-  least_epsilon_ = least_epsilon;
+void YieldRule::begin(Controller& controller, Wanted wanted, Order order,
+                      const Selectivity* selectivity) {
+  controller_ = &controller;
+  selectivity_ = selectivity;
+  order_ = order;
   signature_.reset();
   // The first stage needs an epsilon before it is known what a filter or a radius will give.
-  kind_ = Kind::of({wanted.k}, 0, {});
-  plan_ = tuner.plan(kind_, goal);
-  if (wanted.is_range()) plan_.setting.epsilon = kSureEpsilon;
+  planned_ = selectivity == nullptr && !wanted.is_range();
+  setting_.epsilon = wanted.is_range() ? kSureEpsilon : kGroundTruthEpsilon;
+  if (!planned_) return;
+  kind_ = Kind::of(order.label, wanted, 0, {});
+  plan_ = controller.plan(kind_, order.goal, order.mode);
+  setting_ = plan_.setting_for({});
 }
 
 bool YieldRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
                        Stage& stage) {
   if (!signature_) {
-    const Kind kind = Kind::of(results.wanted(), results.answers(), *selectivity_);
-    if (kind != kind_) plan_ = tuner_->plan(kind, goal_);
-    kind_ = kind;
-    ranker_.begin(*caps_, plan_.model);
+    if (!std::exchange(planned_, true)) {
+      kind_ = Kind::of(order_.label, results.wanted(), results.answers(),
+                       selectivity_ != nullptr ? *selectivity_ : Selectivity());
+      plan_ = controller_->plan(kind_, order_.goal, order_.mode);
+    }
+    signature_ = signature_of(scanner, results);
+    setting_ = plan_.setting_for(*signature_);
+    ranker_.begin(controller_->model().caps, plan_.weights);
+    own_lists_ = 0;
+    read_.clear();
   }
   ranker_.score(scanner, results, frontier);
-  if (!signature_) signature_ = ranker_.signature(frontier);
-  return ranker_.choose(plan_.setting.threshold, frontier, stage);
+  if (!plan_.audit) return ranker_.choose(setting_.threshold, frontier, stage);
+  limit_audit(frontier, scanner.setup().lists);
+  const bool more = ranker_.choose(setting_.threshold, frontier, stage);
+  // A search gets to a list only if its threshold passed all of the stages before.
+  const float so_far = read_.empty() ? kInfinity : std::ranges::min(read_).first;
+  for (const uint32_t rank : stage)
+    read_.emplace_back(std::min(so_far, ranker_.scores()[rank]), ranker_.yield(rank));
+  return more;
 }
 
-float YieldRule::yield_left(const Frontier& frontier, size_t all_lists) const {
-  const auto unread =
-      static_cast<float>(all_lists - frontier.lists) / static_cast<float>(all_lists);
-  return plan_.estimate_loss + (signature_ ? ranker_.remaining(frontier, all_lists) : unread);
+// Notes where the query would have stopped and, from there on, keeps its audit to its share of
+// lists.
+void YieldRule::limit_audit(const Frontier& frontier, size_t all_lists) {
+  const float threshold = plan_.verdict.threshold_for(*signature_);
+  if (own_lists_ == 0) {
+    Stage last;
+    if (ranker_.choose(threshold, frontier, last)) return;
+    own_lists_ = frontier.lists + last.size();
+    own_yield_left_ = ranker_.remaining(frontier, all_lists, threshold);
+  }
+  const size_t most = std::max({plan_.max_lists, own_lists_ + own_lists_ / 2, frontier.lists});
+  if (const size_t room = most - frontier.lists; room < frontier.next_stage_size())
+    setting_.threshold =
+        std::clamp(ranker_.threshold_admitting(room, frontier), setting_.threshold, threshold);
+}
+
+Audit YieldRule::audit(const GroundTruth& searched, Wanted wanted, const Frontier& frontier) {
+  // The answers in the last lists stand for those beyond them, in the ratio of the model's yields.
+  // The last are the lowest band of thresholds, but no more than half of the lists.
+  std::ranges::sort(read_);
+  float band = setting_.threshold + kBand;
+  if (!read_.empty())
+    band = std::min(band, std::nextafter(read_[(read_.size() - 1) / 2].first, kInfinity));
+  float in_band = std::numeric_limits<float>::min();
+  for (const auto& [threshold, yield] : read_) in_band += threshold < band ? yield : 0;
+  constexpr float kMaxBeyond = 2;  // A few lists say too little to stand for many.
+  const float beyond =
+      std::min(ranker_.remaining(frontier, searched.setup.lists) / in_band, kMaxBeyond);
+  return {.required = trace(searched, wanted, controller_->model().caps, plan_.weights).required,
+          .reach = {setting_.threshold, band, beyond},
+          .threshold = plan_.verdict.threshold_for(*signature_),
+          .lists = own_lists_,
+          .yield_left = own_yield_left_};
 }
 
 float YieldRule::estimated_recall(const Frontier& frontier, size_t all_lists) const {
-  return std::max(0.0F, 1 - plan_.yield_scale * yield_left(frontier, all_lists));
+  if (!signature_) return static_cast<float>(frontier.lists) / static_cast<float>(all_lists);
+  const float left = plan_.yield_scale * ranker_.remaining(frontier, all_lists);
+  return std::max(0.0F, 1 - plan_.estimate_loss - left);
 }
 
 bool QuakeRule::choose(Scanner& scanner, const Results& results, const Frontier& frontier,
@@ -50,7 +96,7 @@ bool QuakeRule::choose(Scanner& scanner, const Results& results, const Frontier&
   const auto cells = scanner.nearest(std::max<size_t>(2, setup.lists / kOneIn));
   shares_.resize(cells.size());
   caps_.geometry().offsets(ball_of(results, setup), cells, shares_);
-  const Caps::Row log_shares = caps_.log_shares(caps_.dimension(results, setup.origin, 1));
+  const Caps::Row log_shares = caps_.log_shares(caps_.dimension(results, setup.origin));
   for (float& share : shares_) share = std::exp(log_shares(std::fmax(share, -1.0F)));
   const float total = std::accumulate(shares_.begin() + 1, shares_.end(), 0.0F);
 

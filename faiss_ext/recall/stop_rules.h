@@ -6,41 +6,61 @@
 
 #include "faiss_ext/probe/probe_loop.h"
 #include "faiss_ext/probe/yield.h"
-#include "faiss_ext/recall/tuner.h"
+#include "faiss_ext/recall/controller.h"
 
 namespace faiss_aps::probe {
 
-/// Scans in order of yield per cost, and stops when that falls below the tuned threshold. Reusable.
+/// Scans in order of yield per cost, and stops when that falls below the controller's threshold.
+/// Reusable.
 class YieldRule final : public StopRule {
  public:
-  /// `selectivity` is read at the first decision, and so must be kept current by the scanner.
-  void begin(const Caps& caps, Tuner& tuner, Wanted wanted, Goal goal,
-             const Selectivity& selectivity, float least_epsilon);
+  /// What a search asks of the controller.
+  struct Order {
+    Goal goal;
+    Mode mode;
+    uint32_t label = 0;
+    float min_epsilon = 0;
+  };
 
-  float epsilon() const override { return std::max(plan_.setting.epsilon, least_epsilon_); }
+  /// `selectivity` is null without a filter. It is read at the first decision, and so must be kept
+  /// current by the scanner.
+  void begin(Controller& controller, Wanted wanted, Order order, const Selectivity* selectivity);
+
+  float epsilon() const override { return std::max(setting_.epsilon, order_.min_epsilon); }
   bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,
               Stage& stage) override;
 
-  /// Empty if the search ended before any decision.
+  /// Empty if the search ended before any decision. The rest then means nothing.
   const std::optional<Signature>& signature() const { return signature_; }
   Kind kind() const { return kind_; }
-  const Plan& plan() const { return plan_; }
   const Ranker& ranker() const { return ranker_; }
+  /// This is certain after the first decision.
+  bool may_audit() const { return planned_ ? plan_.audit : order_.mode == Mode::learning; }
 
-  /// The share of the true answers that the model, uncorrected, expects the search to have missed.
-  float yield_left(const Frontier& frontier, size_t all_lists) const;
   float estimated_recall(const Frontier& frontier, size_t all_lists) const;
 
+  /// What an audit showed.
+  Audit audit(const GroundTruth& searched, Wanted wanted, const Frontier& frontier);
+
+  /// Begins the last search again, with the same plan.
+  void repeat() { signature_.reset(); }
+
  private:
-  const Caps* caps_ = nullptr;
-  Tuner* tuner_ = nullptr;
+  void limit_audit(const Frontier& frontier, size_t all_lists);
+
+  Controller* controller_ = nullptr;
   const Selectivity* selectivity_ = nullptr;
-  Goal goal_{};
+  Order order_{};
   Kind kind_;
   Plan plan_;
-  float least_epsilon_ = 0;
+  bool planned_ = false;
+  Setting setting_{};
   Ranker ranker_;
   std::optional<Signature> signature_;
+  size_t own_lists_ = 0;  // 0 until an audit has passed the threshold that it checks
+  float own_yield_left_ = 0;
+  std::vector<std::pair<float, float>>
+      read_;  // the threshold and the yield of each list of an audit
 };
 
 /// Adaptive Partition Scanning as published (Mohoney et al., OSDI 2025): the caps of the nearest

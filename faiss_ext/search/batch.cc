@@ -18,7 +18,8 @@ void count_in_faiss(size_t& counter, size_t more) {
 
 }  // namespace
 
-void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity, Sink sink) {
+void BatchRunner::run(Batch batch, probe::Controller& controller, const Fidelity& fidelity,
+                      Sink sink) {
   const ListStore& store = storage_.store();
   const size_t d = store.ivf().d;
   Request& request = batch.request;
@@ -48,15 +49,15 @@ void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity
       for (size_t row = first; row < end; ++row) {
         Account& account = searcher.account();
         if (shared) {
-          run_shared(batch, tuner, sink, account);
+          run_shared(batch, controller, sink, account);
         } else {
-          sink(row,
-               searcher.search(tuner, batch.queries + row * d, request, batch.stats != nullptr));
+          sink(row, searcher.search(controller, batch.queries + row * d, request,
+                                    batch.stats != nullptr));
         }
         QueryStats& stats = account.stats;
         if (account.estimate_weight > 0)
           stats.estimated_recall = fidelity.restate(batch.k, stats.estimated_recall);
-        monitor_.record(account, batch.k, batch.target);
+        monitor_.record(account, request.label, batch.k, batch.target);
         if (batch.stats != nullptr) batch.stats[row] = stats;
         lists += stats.lists;
         vectors += stats.vectors_read;
@@ -69,7 +70,8 @@ void BatchRunner::run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity
 }
 
 // One exact query on all threads: each searches its share of the lists.
-void BatchRunner::run_shared(const Batch& batch, probe::Tuner& tuner, Sink sink, Account& sum) {
+void BatchRunner::run_shared(const Batch& batch, probe::Controller& controller, Sink sink,
+                             Account& sum) {
   const auto parts = static_cast<size_t>(omp_get_max_threads());
   std::vector<std::vector<Hit>> hits(parts);
   std::vector<Account> accounts(parts);
@@ -77,7 +79,7 @@ void BatchRunner::run_shared(const Batch& batch, probe::Tuner& tuner, Sink sink,
     Request request = batch.request;
     request.share = {part, parts};
     searchers_.lend([&](Searcher& searcher) {
-      const auto found = searcher.search(tuner, batch.queries, request, true);
+      const auto found = searcher.search(controller, batch.queries, request, true);
       hits[part].assign(found.begin(), found.end());
       accounts[part] = searcher.account();
     });

@@ -31,12 +31,12 @@ class BatchRunner {
       : storage_(storage), searchers_(searchers) {}
 
   /// Gives each query's hits to `sink`, on any thread.
-  void run(Batch batch, probe::Tuner& tuner, const Fidelity& fidelity, Sink sink);
+  void run(Batch batch, probe::Controller& controller, const Fidelity& fidelity, Sink sink);
 
   const Monitor& monitor() const { return monitor_; }
 
  private:
-  void run_shared(const Batch& batch, probe::Tuner& tuner, Sink sink, Account& sum);
+  void run_shared(const Batch& batch, probe::Controller& controller, Sink sink, Account& sum);
 
   const Storage& storage_;
   SearcherPool& searchers_;

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "faiss_ext/recall/tuner.h"
+#include "faiss_ext/recall/kind.h"
 #include "faiss_ext/scan/shortlist.h"
 #include "faiss_ext/store/filter.h"
 #include "faiss_ext/store/list_view.h"

@@ -1,33 +1,14 @@
 #include "faiss_ext/search/monitor.h"
 
 #include <algorithm>
-#include <boost/math/statistics/univariate_statistics.hpp>
-#include <cmath>
 #include <vector>
 
 namespace faiss_aps {
 namespace {
 
 constexpr double kRecentQueries = 1000;
-constexpr size_t kRecentAudits = 500;
-constexpr size_t kRecentAnswers = 5000;
-
-AuditedRecall summarise(std::vector<float> recalls) {
-  const size_t n = recalls.size();
-  if (n == 0) return {};
-  std::ranges::sort(recalls);
-  const float mean = boost::math::statistics::mean(recalls);
-  // As if there had been one more query, far from the mean: a few perfect audits prove little.
-  const auto count = static_cast<float>(n);
-  const float variance = boost::math::statistics::variance(recalls) + 0.25F / count;
-  const float reach = 1.96F * std::sqrt(variance / count);
-  return {n,
-          mean,
-          std::max(0.0F, mean - reach),
-          std::min(1.0F, mean + reach),
-          recalls[n / 10],
-          recalls[n / 2]};
-}
+// New queries get at least 200 audits, so these are all theirs by the time they are confirmed.
+constexpr size_t kRecentAnswers = 200 * Account::kStockSample;
 
 }  // namespace
 
@@ -45,32 +26,38 @@ size_t Monitor::last_k() const {
   return last_k_;
 }
 
-void Monitor::record(const Account& account, size_t k, float target) {
-  const auto& [stats, estimate_weight, work, audit_work, stock_shares] = account;
-  const MutexLock lock(mutex_);
-  last_k_ = k;
-  ++queries_;
+void Monitor::Totals::add(const Account& account, float its_target) {
+  const QueryStats& stats = account.stats;
+  ++queries;
   if (stats.status == QueryStatus::invalid_query) {
-    ++invalid_;
+    ++invalid;
     return;
   }
-  capped_ += static_cast<size_t>(stats.status == QueryStatus::capped);
-  target_.add(target, kRecentQueries);
-  lists_.add(static_cast<double>(stats.lists), kRecentQueries);
-  vectors_.add(static_cast<double>(stats.vectors_read), kRecentQueries);
-  reranked_.add(static_cast<double>(stats.reranked), kRecentQueries);
+  capped += static_cast<size_t>(stats.status == QueryStatus::capped);
+  audits += static_cast<size_t>(stats.audited_recall.has_value());
+  target.add(its_target, kRecentQueries);
+  lists.add(static_cast<double>(stats.lists), kRecentQueries);
+  vectors.add(static_cast<double>(stats.vectors_read), kRecentQueries);
+  reranked.add(static_cast<double>(stats.reranked), kRecentQueries);
   constexpr double kLongRun = 20 * kRecentQueries;  // Routine audits are far apart.
-  work_.add(work, kLongRun);
-  audit_work_.add(audit_work, kLongRun);
-  estimate_.add(stats.estimated_recall, kRecentQueries, static_cast<double>(estimate_weight));
-  dimension_.add(stats.d_eff, kRecentQueries, static_cast<double>(estimate_weight));
-  if (stats.audited_recall) {
-    ++audits_;
-    audited_.push_back(*stats.audited_recall);
-    if (audited_.size() > kRecentAudits) audited_.pop_front();
-    stock_shares_.insert(stock_shares_.end(), stock_shares.begin(), stock_shares.end());
-    while (stock_shares_.size() > kRecentAnswers) stock_shares_.pop_front();
-  }
+  work.add(account.work, kLongRun);
+  audit_work.add(account.audit_work, kLongRun);
+  estimate.add(stats.estimated_recall, kRecentQueries,
+               static_cast<double>(account.estimate_weight));
+  dimension.add(stats.d_eff, kRecentQueries, static_cast<double>(account.estimate_weight));
+}
+
+void Monitor::record(const Account& account, uint32_t label, size_t k, float target) {
+  const MutexLock lock(mutex_);
+  last_k_ = k;
+  all_.add(account, target);
+  Totals& own = by_label_[label];
+  own.add(account, target);
+  own.used = all_.queries;
+  probe::forget_least_used(by_label_);
+  stock_shares_.insert(stock_shares_.end(), account.stock_shares.begin(),
+                       account.stock_shares.end());
+  while (stock_shares_.size() > kRecentAnswers) stock_shares_.pop_front();
 }
 
 float Monitor::stock_share(float recall) const {
@@ -79,23 +66,26 @@ float Monitor::stock_share(float recall) const {
   std::vector<float> shares(stock_shares_.begin(), stock_shares_.end());
   if (shares.size() < kMinAnswers) return 0;
   std::ranges::sort(shares);
-  return shares[static_cast<size_t>(recall * static_cast<float>(shares.size() - 1))];
+  // Audits do not see the farthest answers: up to a quarter of those that a search may miss.
+  const float seen = 1 - 0.75F * (1 - recall);
+  return shares[static_cast<size_t>(seen * static_cast<float>(shares.size() - 1))];
 }
 
-void Monitor::report(Statistics& out) const {
+void Monitor::report(std::optional<uint32_t> label, Statistics& out) const {
   const MutexLock lock(mutex_);
-  out.queries = queries_;
-  out.audits = audits_;
-  out.capped = capped_;
-  out.invalid = invalid_;
-  if (target_.weight > 0) out.requested_recall = target_.mean();
-  if (estimate_.weight > 0) out.estimated_recall = estimate_.mean();
-  out.audited = summarise({audited_.begin(), audited_.end()});
-  out.d_eff = dimension_.mean();
-  out.lists_per_query = lists_.mean();
-  out.vectors_per_query = vectors_.mean();
-  out.reranked_per_query = reranked_.mean();
-  out.audit_work_share = work_.sum > 0 ? audit_work_.mean() / work_.mean() : 0;
+  if (label && !by_label_.contains(*label)) return;
+  const Totals& totals = label ? by_label_.at(*label) : all_;
+  out.queries = totals.queries;
+  out.audits = totals.audits;
+  out.capped = totals.capped;
+  out.invalid = totals.invalid;
+  if (totals.target.weight > 0) out.requested_recall = totals.target.mean();
+  if (totals.estimate.weight > 0) out.estimated_recall = totals.estimate.mean();
+  out.d_eff = totals.dimension.mean();
+  out.lists_per_query = totals.lists.mean();
+  out.vectors_per_query = totals.vectors.mean();
+  out.reranked_per_query = totals.reranked.mean();
+  out.audit_work_share = totals.work.sum > 0 ? totals.audit_work.mean() / totals.work.mean() : 0;
 }
 
 }  // namespace faiss_aps

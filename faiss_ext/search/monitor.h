@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <deque>
+#include <map>
+#include <optional>
 
 #include "faiss_ext/runtime/lock.h"
 #include "faiss_ext/search/searcher.h"
@@ -12,14 +14,14 @@ namespace faiss_aps {
 /// Thread-safe.
 class Monitor {
  public:
-  void record(const Account& account, size_t k, float target);
+  void record(const Account& account, uint32_t label, size_t k, float target);
   size_t last_k() const;
 
   /// The share of the lists that a stock search of the audited queries needs; 0 if few were.
   float stock_share(float recall) const;
 
-  /// Fills in all that is about searches.
-  void report(Statistics& out) const;
+  /// Fills in the counts and the means, of all searches or of those with a label.
+  void report(std::optional<uint32_t> label, Statistics& out) const;
 
  private:
   // A mean that forgets: it halves its weight when that gets large.
@@ -31,15 +33,22 @@ class Monitor {
     float mean() const { return weight > 0 ? static_cast<float>(sum / weight) : 0; }
   };
 
+  struct Totals {
+    size_t queries = 0;
+    size_t audits = 0;
+    size_t capped = 0;
+    size_t invalid = 0;
+    size_t used = 0;  // the number of its latest query among all
+    Recent target, estimate, dimension, lists, vectors, reranked, work, audit_work;
+
+    void add(const Account& account, float its_target);
+  };
+
   mutable Mutex mutex_;
-  size_t queries_ = 0;
-  size_t last_k_ = 0;
-  size_t audits_ = 0;
-  size_t capped_ = 0;
-  size_t invalid_ = 0;
-  Recent target_, estimate_, dimension_, lists_, vectors_, reranked_, work_, audit_work_;
-  std::deque<float> audited_;
-  std::deque<float> stock_shares_;
+  Totals all_ ABSL_GUARDED_BY(mutex_);
+  std::map<uint32_t, Totals> by_label_ ABSL_GUARDED_BY(mutex_);
+  size_t last_k_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<float> stock_shares_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace faiss_aps

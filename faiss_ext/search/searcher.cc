@@ -26,7 +26,7 @@ const probe::Frontier& Searcher::run(const RecallModel& model, const float* quer
   return loop_.run(scanner_, rule, {request.min_lists, request.scan.max_vectors}, results_);
 }
 
-// It only paces audits, so it need not be exact, but it must be repeatable.
+// It only shows what audits cost, so it need not be exact.
 double Searcher::work(const probe::Frontier& frontier) const {
   constexpr size_t kPerList = 100;
   constexpr size_t kPerDistance = 64;
@@ -36,9 +36,9 @@ double Searcher::work(const probe::Frontier& frontier) const {
                              kPerCentroid * scanner_.setup().lists);
 }
 
-std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
-                                      const Request& request, bool detailed) {
-  const RecallModel& model = tuner.model();
+std::span<const Hit> Searcher::search(probe::Controller& controller, const float* query,
+                                      Request request, bool detailed) {
+  const RecallModel& model = controller.model();
   hits_.clear();
   account_ = {};
   QueryStats& stats = account_.stats;
@@ -56,8 +56,12 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
     rule = &quake;
   } else {
     // Whoever sets a floor expects all that a stock search of those lists would find.
-    rule_.begin(model.caps, tuner, request.wanted, request.goal, scanner_.selectivity(),
-                request.min_lists > 1 ? probe::kSureEpsilon : 0);
+    rule_.begin(controller, request.wanted,
+                {request.goal, request.mode, request.label,
+                 request.min_lists > 1 ? probe::kSureEpsilon : 0},
+                request.scan.filter != nullptr ? &scanner_.selectivity() : nullptr);
+    seen_.scored.clear();
+    if (rule_.may_audit()) request.scan.scored = &seen_.scored;
   }
   const probe::Frontier& frontier = run(model, query, request, *rule);
 
@@ -87,12 +91,11 @@ std::span<const Hit> Searcher::search(probe::Tuner& tuner, const float* query,
     request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
                           [&] { return rule_.ranker().footprint(frontier); });
   }
-  if (rule != &rule_ || !request.learning || !signature) return hits_;
-  const ListShapes& shapes = store_.shapes();
-  const probe::Age age{shapes.last_renewal(scanner_.route()[0].list), shapes.renewals()};
-  if (tuner.observe(rule_.kind(), request.goal, *signature, age, account_.work)) {
-    audit(tuner, query, request, rule_.yield_left(frontier, scanner_.setup().lists));
-  }
+  if (rule != &rule_ || request.mode != probe::Mode::learning || !signature) return hits_;
+  const probe::Signature own = *signature;
+  std::optional<probe::Audit> found;
+  if (rule_.may_audit()) found = audit(model, query, request);
+  controller.observe(rule_.kind(), request.goal, own, found);
   return hits_;
 }
 
@@ -101,39 +104,45 @@ probe::GroundTruth Searcher::ground_truth(const RecallModel& model, const float*
                                           ListScanner::Options options) {
   probe::GroundTruth ground_truth;
   options.scored = &ground_truth.scored;
-  options.max_vectors = std::numeric_limits<size_t>::max();
-  // A filter can hide its best matches behind any number of lists that have none.
-  probe::GroundTruthRule rule(options.filter != nullptr ? probe::kInfinity : reach);
+  probe::GroundTruthRule rule(reach);
   const probe::Frontier& frontier = run(model, query, {.wanted = depth, .scan = options}, rule);
-  ground_truth.work = work(frontier);
   ground_truth.finish(scanner_, results_, frontier);
   return ground_truth;
 }
 
-// The caller keeps the answer that the rule gave, so that answers do not depend on audits.
-void Searcher::audit(probe::Tuner& tuner, const float* query, const Request& request,
-                     float yield_left) {
-  const RecallModel& model = tuner.model();
-  const auto answers = results_.held().first(hits_.size());
-  const std::vector<probe::Neighbour> given(answers.begin(), answers.end());
-  const probe::GroundTruth searched = ground_truth(
-      model, query, probe::ground_truth_depth(request.wanted), rule_.plan().reach, request.scan);
-  const float recall = searched.recall(request.wanted, given);
-  account_.stats.audited_recall = recall;
-  account_.audit_work = searched.work;
-  if (request.scan.filter == nullptr && !request.wanted.is_range()) {
-    for (const probe::Neighbour& answer : searched.answers(request.wanted)) {
-      account_.stock_shares.push_back(
-          static_cast<float>(scanner_.route().stock_nprobe(answer.rank)) /
-          static_cast<float>(store_.ivf().nlist));
-    }
+// Makes an audit of the search that has just ended.
+probe::Audit Searcher::audit(const RecallModel& model, const float* query, Request request) {
+  const probe::Frontier& frontier = loop_.frontier();
+  const bool capped = account_.stats.status == QueryStatus::capped;
+  if (capped) {
+    // Leaving it out would leave out the hard queries.
+    request.scan.max_vectors = std::numeric_limits<size_t>::max();
+    seen_.scored.clear();
+    rule_.repeat();
+    account_.audit_work = work(run(model, query, request, rule_));
   }
-  const size_t held = std::max(searched.answers(request.wanted).size(), probe::Results::kMinSize);
-  const auto nearest = std::span(searched.truth).first(std::min(held, searched.truth.size()));
-  tuner.learn(rule_.kind(), request.goal,
-              {probe::trace(searched, request.wanted, model.caps, rule_.plan().model),
-               probe::likely_dimension(nearest, searched.setup.origin), searched.work, 1 - recall,
-               yield_left, searched.needed_reach()});
+  seen_.finish(scanner_, results_, frontier);
+  seen_.add_runner_up();
+  probe::Audit found = rule_.audit(seen_, request.wanted, frontier);
+  const auto answers = seen_.answers(request.wanted);
+  if (capped) {
+    const float sign = store_.centroids().by_direction() ? -1 : 1;
+    const auto right = std::ranges::count_if(
+        hits_, [&](Hit hit) { return sign * hit.distance <= answers.back().distance; });
+    account_.stats.audited_recall =
+        answers.empty() ? 1 : static_cast<float>(right) / static_cast<float>(answers.size());
+  } else {
+    account_.stats.audited_recall = found.recall();
+    const double own = static_cast<double>(found.lists) / static_cast<double>(frontier.lists);
+    account_.audit_work = (1 - own) * account_.work;
+    account_.work -= account_.audit_work;
+  }
+  for (size_t i = 0; rule_.kind().is_plain() && i < Account::kStockSample; ++i) {
+    const uint32_t rank = answers[(2 * i + 1) * answers.size() / (2 * Account::kStockSample)].rank;
+    account_.stock_shares.push_back(static_cast<float>(scanner_.route().stock_nprobe(rank)) /
+                                    static_cast<float>(store_.ivf().nlist));
+  }
+  return found;
 }
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {
@@ -164,12 +173,13 @@ probe::GroundTruth SearcherPool::ground_truth(const RecallModel& model, const fl
   return searched;
 }
 
-std::vector<faiss::idx_t> SearcherPool::search(probe::Tuner& tuner, const float* query, size_t k,
-                                               float target, std::optional<Position> left_out) {
+std::vector<faiss::idx_t> SearcherPool::search(probe::Controller& controller, const float* query,
+                                               size_t k, float target,
+                                               std::optional<Position> left_out) {
   const Request request{.wanted = {k}, .goal = {target}, .scan = {.left_out = left_out}};
   std::vector<faiss::idx_t> found;
   lend([&](Searcher& searcher) {
-    for (const Hit& hit : searcher.search(tuner, query, request, false))
+    for (const Hit& hit : searcher.search(controller, query, request, false))
       found.push_back(storage_.store().id_at(hit.position));
   });
   return found;

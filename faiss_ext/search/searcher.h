@@ -37,7 +37,8 @@ struct Request {
   probe::Wanted wanted;
   probe::Goal goal{};  ///< against the distances that the index reports
   bool exact = false;
-  bool learning = false;
+  probe::Mode mode = probe::Mode::calibrated;
+  uint32_t label = 0;  ///< see probe::label_code
   size_t min_lists = 1;
   ListScanner::Options scan;
   SearchObserver* observer = nullptr;
@@ -50,11 +51,14 @@ struct Request {
 
 /// What the last query did. Work is in estimated vectors.
 struct Account {
+  static constexpr size_t kStockSample = 10;
+
   QueryStats stats;
   size_t estimate_weight = 0;  ///< the queries that its estimates stand for; 0 if it made none
   double work = 0;
   double audit_work = 0;
-  /// After a plain audit: the share of the lists that a stock search needs for each true answer.
+  /// After a plain audit: the share of the lists that a stock search needs for each of kStockSample
+  /// true answers.
   std::vector<float> stock_shares;
 };
 
@@ -65,7 +69,7 @@ class Searcher {
 
   /// The hits, best first, last until the next call. Estimates take time: without `detailed`, only
   /// some queries make them.
-  std::span<const Hit> search(probe::Tuner& tuner, const float* query, const Request& request,
+  std::span<const Hit> search(probe::Controller& controller, const float* query, Request request,
                               bool detailed);
   Account& account() { return account_; }
 
@@ -80,7 +84,7 @@ class Searcher {
   const probe::Frontier& run(const RecallModel& model, const float* query, const Request& request,
                              probe::StopRule& rule);
   double work(const probe::Frontier& frontier) const;
-  void audit(probe::Tuner& tuner, const float* query, const Request& request, float yield_left);
+  probe::Audit audit(const RecallModel& model, const float* query, Request request);
 
   const ListStore& store_;
   float certain_epsilon_;
@@ -88,6 +92,7 @@ class Searcher {
   probe::ProbeLoop loop_;
   probe::YieldRule rule_;
   probe::Results results_;
+  probe::GroundTruth seen_;  // by the last search, in case it is an audit
   std::vector<Hit> hits_;
   Account account_;
   size_t served_ = 0;
@@ -104,8 +109,8 @@ class SearcherPool final : public Prober {
 
   probe::GroundTruth ground_truth(const RecallModel& model, const float* query, probe::Wanted depth,
                                   float reach, std::optional<Position> left_out) override;
-  std::vector<faiss::idx_t> search(probe::Tuner& tuner, const float* query, size_t k, float target,
-                                   std::optional<Position> left_out) override;
+  std::vector<faiss::idx_t> search(probe::Controller& controller, const float* query, size_t k,
+                                   float target, std::optional<Position> left_out) override;
 
  private:
   const Storage& storage_;

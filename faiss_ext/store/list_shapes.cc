@@ -46,10 +46,6 @@ void ListShapes::count(size_t list, const float* x, double sign) {
 
 void ListShapes::publish(size_t list) {
   Sums& sums = sums_[list];
-  if (2 * static_cast<double>(sums.turnover - sums.renewed_turnover) > sums.count) {
-    sums.renewed_turnover = sums.turnover;
-    sums.renewed_at = ++renewals_;
-  }
   Outline& outline = outlines_[list];
   vectors_ += static_cast<size_t>(sums.count) - size(list);
   occupied_ += static_cast<size_t>(sums.count > 0) - static_cast<size_t>(outline.size > 0);

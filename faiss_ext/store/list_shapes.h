@@ -28,10 +28,6 @@ class ListShapes {
   /// How many vectors have entered or left a list.
   size_t turnover(size_t list) const { return sums_[list].turnover; }
 
-  /// A list is renewed whenever half of its vectors have come or gone. Renewals are numbered.
-  size_t last_renewal(size_t list) const { return sums_[list].renewed_at; }
-  size_t renewals() const { return renewals_; }
-
   size_t vectors() const { return vectors_; }
   size_t occupied() const { return occupied_; }
   size_t size(size_t list) const { return outlines_[list].size; }
@@ -63,8 +59,6 @@ class ListShapes {
     double length2 = 0;
     float longest2 = 0;
     size_t turnover = 0;
-    size_t renewed_turnover = 0;
-    size_t renewed_at = 0;
   };
 
   struct Outline {
@@ -83,7 +77,6 @@ class ListShapes {
   std::vector<float> intercepts_;
   size_t vectors_ = 0;
   size_t occupied_ = 0;
-  size_t renewals_ = 0;
   double residual2_ = 0;
 };
 

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "faiss_aps/geometry.h"
 #include "faiss_aps/statistics.h"
@@ -39,6 +40,10 @@ struct SearchParametersAPS : faiss::SearchParametersIVF {
   std::optional<float> confidence;
   std::optional<bool> adaptive;
   QueryStats* stats = nullptr;  ///< if set, receives one entry for each query
+
+  /// Names a tenant or a sort of query. Each label is audited apart, so it gets the promise by
+  /// itself, and has statistics of its own. The 256 most recently used are remembered.
+  std::string label;
 };
 
 /// The settings and calls that all indexes with a recall target share.
@@ -54,7 +59,8 @@ class Adaptive {
   /// If false, the index behaves as its stock parent does, at a fixed `nprobe`.
   bool adaptive = true;
 
-  /// If false, no query is audited, and the same query always gets the same answer.
+  /// If false, no query is audited, and the same query always gets the same answer. Searches then
+  /// use what audits or calibrate() confirmed before, and are otherwise cautious.
   bool learning = true;
 
   /// The most threads that a batch, an add or training may use. 0 leaves it to OpenMP.
@@ -90,7 +96,8 @@ class Adaptive {
   /// Recalibrates.
   void set_probe_options(const ProbeOptions& options);
 
-  Statistics statistics() const;
+  /// Of all searches, or of those with a label. The empty label gives those that had none.
+  Statistics statistics(std::optional<std::string_view> label = {}) const;
 
   /// The IVF index that these settings steer.
   faiss::IndexIVF& ivf() const;

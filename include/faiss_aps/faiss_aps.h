@@ -51,7 +51,7 @@ float get_recall_target(const faiss::Index* index);
 void calibrate(faiss::Index* index, idx_t n, const float* queries);
 
 /// Adaptive::statistics() through wrappers. Throws for shards: ask each one.
-Statistics statistics(const faiss::Index* index);
+Statistics statistics(const faiss::Index* index, std::optional<std::string_view> label = {});
 
 /// Finishes the pending work of the IndexMaintained inside the wrappers. Throws if there is none.
 MaintenanceReport maintain(faiss::Index* index, const MaintainOptions& options = {});

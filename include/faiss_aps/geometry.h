@@ -61,7 +61,7 @@ std::shared_ptr<const CapGeometry> find_geometry(const std::string& name);
 enum class DimensionSource : uint8_t {
   fixed,      ///< ProbeOptions::fixed_dimension
   per_query,  ///< maximum likelihood over the query's nearest distances so far
-  fitted,     ///< the same, times a scale that audits fit
+  fitted,     ///< the same; older files and programs name it
 };
 
 enum class StopRuleKind : uint8_t {

@@ -18,7 +18,7 @@ enum class QueryStatus : uint8_t {
   invalid_query,  ///< it holds NaN or infinity, or is too long; its labels are -1
 };
 
-/// One query's work. Its audit, if it had one, is not counted.
+/// One query's work, with that of its audit if it had one.
 struct QueryStats {
   QueryStatus status = QueryStatus::ok;
   size_t lists = 0;
@@ -26,12 +26,13 @@ struct QueryStats {
   size_t reranked = 0;      ///< exact distances computed
   float estimated_recall = 0;
   float d_eff = 0;  ///< the dimension of the data around the query
+  /// If it was audited: 1, less what its last lists suggest that the unread ones hold.
   std::optional<float> audited_recall;
 };
 
-/// The measured recall of the last few hundred audited queries.
+/// The recall that searches get now, as their latest audits measure it. Audits are saved.
 struct AuditedRecall {
-  size_t queries = 0;
+  size_t queries = 0;  ///< the audits that it rests on
   float mean = kUnknown;
   float low = 0;  ///< of the mean's 95% interval
   float high = 1;
@@ -73,11 +74,15 @@ struct Ceiling {
   float lost_to_lists = 0;  ///< what recent searches lost by not reading every list
 };
 
-/// Means are over about the last thousand queries.
+/// Means are over about the last thousand queries. `confirmed`, `state` and `audited` are about
+/// searches like the latest: with its k, target, label and sort of filter.
 struct Statistics {
   float recall_target = 0;
   std::string reference;  ///< what recall is measured against
-  size_t queries = 0;     ///< since the index was made or loaded
+  /// If false, searches are cautious: they read about four times as much, to be safe.
+  bool confirmed = false;
+  std::string state;   ///< the same in words, such as "confirmed by 208 audits"
+  size_t queries = 0;  ///< since the index was made or loaded
   size_t audits = 0;
   size_t capped = 0;
   size_t invalid = 0;
