@@ -1,5 +1,6 @@
 // The ends of the ranges of values, ids and settings: each is kept, or refused with its cause.
 #include <absl/strings/str_cat.h>
+#include <faiss/IndexFlat.h>
 #include <faiss/IndexIDMap.h>
 #include <faiss/IndexIVFPQ.h>
 

@@ -104,7 +104,7 @@ TEST_F(Geometry, TheEstimateRecoversAKnownDimension) {
   for (const size_t d : {2, 5, 20, 100}) {
     std::vector<probe::Neighbour> neighbours(5000);
     for (probe::Neighbour& n : neighbours)
-      n.key = static_cast<float>(std::pow(radius_in_ball(d), 2)) - 7;
+      n.distance = static_cast<float>(std::pow(radius_in_ball(d), 2)) - 7;
     EXPECT_NEAR(probe::likely_dimension(neighbours, -7), d, 0.06 * static_cast<double>(d));
   }
 }

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "faiss_ext/index/core.h"
+#include "faiss_ext/validation.h"
 #include "maintenance/cost_model.h"
 #include "tests/maintained.h"
 

@@ -6,6 +6,7 @@
 #include "cli/commands/setup.h"
 #include "cli/files/index_file.h"
 #include "cli/reject.h"
+#include "cli/report/progress.h"
 
 namespace faiss_aps::cli {
 namespace {

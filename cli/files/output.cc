@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "api/support.h"
-#include "cli/progress.h"
+#include "cli/files/vector_file.h"
 #include "cli/reject.h"
-#include "cli/vector_file.h"
+#include "cli/report/progress.h"
 
 namespace faiss_aps::cli {
 namespace {

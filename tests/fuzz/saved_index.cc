@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "cli/mixture.h"
+#include "cli/evaluation/mixture.h"
 #include "faiss_ext/io/cbor.h"
 #include "faiss_ext/io/envelope.h"
 #include "faiss_ext/io/index_format.h"
