@@ -67,9 +67,10 @@ void keys(Record& key, probe::Evidence& x) {
                   x.outcomes.latest.size() == audits && x.thresholds.size() == audits &&
                   x.signatures.size() == audits,
               "its audits do not add up");
-  key.require(x.kind.resembles > 0 && x.goal.target > 0 && x.goal.target <= 1 &&
-                  x.goal.confidence >= 0 && x.goal.confidence < 1 && x.drift.burstiness >= 1 &&
-                  x.change >= 0,
+  const auto is_ratio = [](float ratio) { return ratio >= 0 && std::isfinite(ratio); };
+  key.require(std::ranges::all_of(x.outcomes.beyond, is_ratio) && x.kind.resembles > 0 &&
+                  x.goal.target > 0 && x.goal.target <= 1 && x.goal.confidence >= 0 &&
+                  x.goal.confidence < 1 && x.drift.burstiness >= 1 && x.change >= 0,
               "a record of its audits is out of range");
 }
 

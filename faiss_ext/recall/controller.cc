@@ -16,7 +16,7 @@ constexpr size_t kAuditGap = 251;
 
 // Weighing the evidence takes as long as a query, so it waits for this many audits or queries.
 constexpr size_t kAuditsPerPlan = 16;
-constexpr size_t kQueriesPerPlan = 256;
+constexpr size_t kQueriesPerPlan = 128;
 
 // No audit takes more than so many times the mean work. Routing costs as much as a few lists.
 constexpr double kMaxAuditWork = 6;
@@ -105,7 +105,7 @@ void Controller::note_change(double share) {
 bool Controller::has_traffic() const {
   const MutexLock lock(mutex_);
   return std::ranges::any_of(streams_, [](const auto& entry) {
-    return entry.second.drift.reference.count >= kQueriesPerPlan;
+    return entry.second.drift.reference.count >= Evidence::kMaxAudits / 4;
   });
 }
 
@@ -143,7 +143,9 @@ Plan Controller::frozen_plan(const Stream& stream, Kind kind, Goal goal) {
   const Calibration& calibration = model_->calibration;
   const auto from = [&](const Stream& source, Kind its) {
     Plan plan{.verdict = weigh(source, its, goal)};
-    double lacking = source.drift.is_settled() ? 1 - plan.verdict.known / plan.verdict.needed : 1;
+    double lacking = source.drift.is_settled() ? 1 - static_cast<double>(plan.verdict.known) /
+                                                         static_cast<double>(plan.verdict.needed)
+                                               : 1;
     double change = source.change;
     if (calibration.from_queries && its.is_plain() && its.label == 0 &&
         plan.verdict.known < Evidence::kMinAudits) {
@@ -216,7 +218,7 @@ Plan Controller::plan(Kind kind, Goal goal, Mode mode) {
   if (mode == Mode::frozen) return plan_for(stream, kind, goal, mode);
 
   // Writes outdate the oldest audits, and new ones take their place.
-  const double kept = std::min(stream.needed, static_cast<double>(stream.outcomes.size()));
+  const double kept = static_cast<double>(std::min(stream.needed, stream.outcomes.size()));
   if (const double outdated = kept * stream.change / kLifetime;
       outdated >= kAuditsPerPlan / 2.0 || kept == 0) {
     if (kept > 0) stream.plans.clear();
@@ -285,7 +287,7 @@ void Controller::report(std::optional<uint32_t> label, Mode mode, Statistics& ou
     out.state = absl::StrFormat("cautious: checking %d earlier audits on %d more queries", audits,
                                 latest->unchecked);
   } else {
-    out.state = absl::StrFormat("cautious: %d audits made, of about %.0f needed", audits,
+    out.state = absl::StrFormat("cautious: %d audits made, of about %d needed", audits,
                                 plan.verdict.needed);
   }
 }

@@ -18,9 +18,6 @@
 
 namespace faiss_aps::probe {
 
-/// In thresholds. It leaves a sixth of the misses, for about four times the work.
-inline constexpr float kAuditDepth = 2 * kBand;
-
 /// The change after which every vector has been replaced: each was removed, and one added.
 inline constexpr double kTurnover = 2;
 
@@ -84,7 +81,7 @@ class Controller {
     double lists = 0;  // that its queries need, lately
     size_t used = 0;   // by clock_
     std::pair<Kind, Goal> latest;
-    double needed = kMaxAudits;
+    size_t needed = kMaxAudits;
     boost::unordered_flat_map<std::tuple<size_t, size_t, float, float, Mode>, Plan> plans;
   };
 

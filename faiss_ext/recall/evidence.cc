@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 namespace faiss_aps::probe {
 namespace {
@@ -13,7 +12,7 @@ constexpr double kWantedError = 0.007;
 constexpr double kMargin = 1;
 
 // So many audits show a calibration that misses a third more than it should.
-constexpr double kAuditsToAgree = 200;
+constexpr size_t kAuditsToAgree = 200;
 
 // In standard errors: a difference that chance gives once in 100 times.
 constexpr double kSignificant = 2.5;
@@ -24,10 +23,12 @@ double squared(double x) { return x * x; }
 struct Shift {
   double squared_size = 0;  // beyond what chance explains
   Signature weights{};      // that project a signature on its direction
+  float origin = 0;         // the projection of the calibration's mean
   double odd_share = 0;     // of the traffic, if only a part of it has moved
 };
 
 Shift compare(const Moments& traffic, const Moments& calibration, size_t numbers) {
+  if (traffic.count == 0 || calibration.count == 0) return {};
   constexpr double kChance = 14;  // the 95th percentile of chi-squared, for a signature's numbers
   const Whitening whitening(calibration, numbers);
   const Signature moved = whitening(traffic.mean);
@@ -38,8 +39,49 @@ Shift compare(const Moments& traffic, const Moments& calibration, size_t numbers
   if (shift.squared_size == 0) return shift;
   // If a share p has moved by D, the mean moves by p D, and the variance grows by p (1 - p) D^2.
   const double growth = traffic.covariance(shift.weights, shift.weights) / size2 - 1;
-  if (growth > kSignificant * std::sqrt(2 * noise)) shift.odd_share = size2 / (size2 + growth);
+  constexpr double kMinShare = 0.05;  // the far half of the smallest part that has a promise
+  if (growth > kSignificant * std::sqrt(2 * noise))
+    shift.odd_share = std::clamp(size2 / (size2 + growth), kMinShare, 1 - kMinShare);
+  shift.origin = dot(shift.weights, calibration.mean);
   return shift;
+}
+
+struct Demand {
+  Goal goal;
+  size_t k;
+  double margin;
+};
+
+// Splits the audits along the shift, and makes the verdict meet the target for each part by itself.
+void serve_both_parts(const Evidence& evidence, const Shift& shift, Demand demand,
+                      Verdict& verdict) {
+  const auto place = [&](size_t i) {
+    return std::fmax(dot(shift.weights, evidence.signatures[i]), -kInfinity);
+  };
+  std::vector<float> places(evidence.signatures.size());
+  for (size_t i = 0; i < places.size(); ++i) places[i] = place(i);
+  const auto cut = places.end() -
+                   static_cast<ptrdiff_t>(shift.odd_share * static_cast<double>(places.size())) - 1;
+  std::ranges::nth_element(places, cut);
+
+  const Setting whole = verdict.setting;
+  const auto threshold_of = [&](bool odd) {
+    const Outcomes part =
+        evidence.outcomes.where([&](size_t i) { return (place(i) > *cut) == odd; });
+    if (part.size() < Evidence::kMinAudits / 2) return whole.threshold;
+    // A small part is up to a third diluted by the other, so it may miss that much less. A large
+    // one may use some of the 0.02 that the promise allows a part.
+    const double share = odd ? shift.odd_share : 1 - shift.odd_share;
+    const double allowed = (1 - demand.goal.target) * std::min(1.0, 2.0 / 3 + share) + 0.02 * share;
+    const float threshold = part.solve_threshold({static_cast<float>(1 - allowed)}, demand.k,
+                                                 demand.margin * (1 - share), whole.epsilon);
+    return std::clamp(threshold, whole.threshold - kAuditDepth, whole.threshold);
+  };
+  verdict.setting.threshold = threshold_of(false);
+  verdict.odd_threshold = std::min(verdict.setting.threshold, threshold_of(true));
+  verdict.weights = shift.weights;
+  // The parts overlap, so a minority's threshold serves all on its side of the calibration's mean.
+  verdict.edge = shift.odd_share < 0.5 ? shift.origin : *cut;
 }
 
 // How many audits bring the standard error to what the promise needs.
@@ -94,79 +136,47 @@ Verdict Evidence::weigh(const Calibration& calibration, Setting prior, double st
   Verdict verdict{.setting = prior,
                   .odd_threshold = prior.threshold,
                   .prior_threshold = prior.threshold,
-                  .known = static_cast<double>(outcomes.size()),
+                  .known = outcomes.size(),
                   .needed = kAuditsToAgree};
   if (outcomes.size() < kMinAudits) return verdict;
 
   // Audits that come in bursts tell less than independent ones.
   const double burstiness = drift.is_settled() ? drift.burstiness : 1;
-  const double margin = kMargin * std::sqrt(burstiness);
-  Setting own = outcomes.solve(wanted, asked.k, margin, calibration.estimate_share);
-  // Only audits that went well beyond that threshold count. Others were made for a lower target.
-  const auto is_deep = [&, laxest = own.threshold + kBand](size_t i) {
-    return thresholds[i] <= laxest || outcomes.beyond[i] == 0;
-  };
-  const auto deep = static_cast<size_t>(
-      std::ranges::count_if(std::views::iota(size_t{0}, outcomes.size()), is_deep));
-  const auto count = static_cast<double>(deep);
-  if (deep >= kMinAudits && deep + kMinAudits < outcomes.size())
-    own.threshold = outcomes.where(is_deep).solve_threshold(wanted, asked.k, margin, own.epsilon);
+  const Demand demand{wanted, asked.k, kMargin * std::sqrt(burstiness)};
+  Setting own = outcomes.solve(wanted, asked.k, demand.margin, calibration.estimate_share);
+  // Only audits that went well beyond that count. Others were made for a lower target.
+  const Outcomes deep = outcomes.where(
+      [&](size_t i) { return thresholds[i] <= own.threshold + kBand || outcomes.beyond[i] == 0; });
+  verdict.known = deep.size();
+  if (deep.size() >= kMinAudits && deep.size() + kMinAudits < outcomes.size())
+    own.threshold = deep.solve_threshold(wanted, asked.k, demand.margin, own.epsilon);
   // Queries that need only their first list say nothing of the threshold that others would need.
   if (measured && own.threshold >= kMaxThreshold) own = prior;
 
   // The calibration counts as so many audits: fewer as the index and the queries move away from it.
-  // A whole turnover, or three standard deviations, mislead about as much as one audit does.
+  // Doubling the index, or three standard deviations, mislead about as much as one audit does.
   const Moments& sample = calibration.signatures(asked.resembles);
   const Shift shift =
-      sample.count == 0 || drift.reference.count == 0
-          ? Shift()
-          : compare(drift.reference, sample, measured ? Signature().size() : kRoutingNumbers);
+      compare(drift.reference, sample, measured ? Signature().size() : kRoutingNumbers);
   const SampleMean agreed = outcomes.recall(prior, outcomes.size());
-  const bool refuted = agreed.mean + kSignificant * agreed.error < wanted.target;
   double worth = 0;
-  if (measured && sample.count > 0 && !refuted) {
+  if (measured && sample.count > 0 && agreed.mean + kSignificant * agreed.error >= wanted.target) {
     worth = 1 / (1 / static_cast<double>(sample.count) + squared(staleness) +
                  shift.squared_size / squared(3));
   }
-  const auto weight = static_cast<float>(worth / (worth + std::max(count, 1.0)));
+  const auto weight = static_cast<float>(worth / (worth + static_cast<double>(deep.size() + 1)));
   verdict.setting = {std::lerp(own.threshold, prior.threshold, weight),
                      std::lerp(own.epsilon, prior.epsilon, weight)};
   verdict.odd_threshold = verdict.setting.threshold;
+
   double needed = burstiness * audits_needed(outcomes, verdict.setting, asked, wanted) - worth;
-
-  // A part that has moved, and the rest, must each come within 0.02 of the target by themselves.
   if (shift.odd_share > 0) {
-    constexpr double kMinShare = 0.05;  // the far half of the smallest part that has a promise
-    const double share = std::clamp(shift.odd_share, kMinShare, 1 - kMinShare);
-    std::vector<float> places;
-    for (const Signature& signature : signatures) places.push_back(dot(shift.weights, signature));
-    std::vector<float> order = places;
-    const auto cut =
-        order.begin() + static_cast<ptrdiff_t>((1 - share) * static_cast<double>(order.size()));
-    std::ranges::nth_element(order, cut);
-    // A small part is diluted by the other, which uses up its slack. A large one is not.
-    constexpr double kSlack = 0.02;
-    const auto threshold_of = [&](bool odd) {
-      const double its_share = odd ? share : 1 - share;
-      const Outcomes part = outcomes.where([&](size_t i) { return (places[i] >= *cut) == odd; });
-      return part.size() < kMinAudits / 2
-                 ? kInfinity
-                 : part.solve_threshold(
-                       {wanted.target - static_cast<float>(2 * kSlack * its_share)}, asked.k,
-                       margin * (1 - its_share), verdict.setting.epsilon);
-    };
-    verdict.setting.threshold = std::min(verdict.setting.threshold, threshold_of(false));
-    // The parts overlap, so the odd threshold serves all that lie on its side of the calibration.
-    verdict.odd_threshold = std::min(verdict.setting.threshold, threshold_of(true));
-    verdict.weights = shift.weights;
-    verdict.edge = dot(shift.weights, sample.mean);
-    needed = std::max(needed, kMinAudits / std::min(share, 1 - share));
+    serve_both_parts(*this, shift, demand, verdict);
+    needed = std::max(needed, kMinAudits / std::min(shift.odd_share, 1 - shift.odd_share));
   }
-
-  // The first tenth of the audits may have been too shallow to count.
-  verdict.known = count;
-  verdict.needed =
-      std::clamp(needed, calibration.from_queries ? kMinAudits : kAuditsToAgree, 0.9 * kMaxAudits);
+  // A tenth of the audits may have been too shallow to count.
+  verdict.needed = static_cast<size_t>(std::clamp<double>(
+      needed, calibration.from_queries ? kMinAudits : kAuditsToAgree, 0.9 * kMaxAudits));
   return verdict;
 }
 

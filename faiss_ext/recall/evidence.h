@@ -9,6 +9,10 @@
 
 namespace faiss_aps::probe {
 
+/// How much lower an audit's threshold is. That leaves a sixth of the misses, for four times the
+/// work.
+inline constexpr float kAuditDepth = 2 * kBand;
+
 /// The setting that the evidence supports.
 struct Verdict {
   Setting setting{};
@@ -19,8 +23,8 @@ struct Verdict {
   float odd_threshold = 0;
 
   float prior_threshold = 0;  ///< what the calibration alone suggests
-  double known = 0;           ///< the evidence, in audits
-  double needed = 1;          ///< to confirm the setting
+  size_t known = 0;           ///< the audits that count
+  size_t needed = 1;          ///< to confirm the setting
 
   /// Adds this to all of its thresholds.
   void move(float thresholds);
