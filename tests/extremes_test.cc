@@ -104,19 +104,22 @@ TEST(Removal, TheCallersOwnTranslatedSelectorLeavesIdsAsTheyAre) {
 
 TEST(Removal, AVectorThatWasACentroidLeavesTheFile) {
   Data data{gauss(6000), gauss(200, 2)};
-  for (size_t j = 0; j < kD; ++j) data.base[17][j] += 50;
+  for (size_t j = 0; j < kD; ++j) data.base[j][j] += 200;  // Some get a cluster to themselves.
   for (const char* description :
        {"IVF64,APS", "IVF64_HNSW8,APS", "Maintain,IVF64,APS", "IVF64,PQ16x4,APS"}) {
-    for (const bool by_reset : {false, true}) {
-      const IndexPtr index = build(data, description);
-      ASSERT_TRUE(holds(saved(*index), data.base[17])) << description;
-      if (by_reset) {
-        index->reset();
-      } else {
-        index->remove_ids(faiss::IDSelectorRange(17, 18));
-      }
-      EXPECT_FALSE(holds(saved(*index), data.base[17])) << description;
-    }
+    const IndexPtr index = build(data, description);
+    const IndexPtr emptied(faiss_aps::clone_index(index.get()));
+    const std::vector<uint8_t> centroids = saved(*adaptive(index).ivf().quantizer);
+    const auto count_in = [&](const std::vector<uint8_t>& file) {
+      return std::ranges::count_if(ids_from(0, kD),
+                                   [&](idx_t row) { return holds(file, data.base[row]); });
+    };
+    ASSERT_GT(count_in(centroids), 0) << description;
+    index->remove_ids(faiss::IDSelectorRange(0, kD));
+    EXPECT_EQ(count_in(saved(*index)), 0) << description;
+    EXPECT_EQ(search(*index, data.base.slice(99, 1), 1).labels[0][0], 99);
+    emptied->reset();
+    EXPECT_EQ(count_in(saved(*emptied)), 0) << description;
   }
   // The first vector of a maintained index is its first centroid.
   const IndexPtr index = make_maintained(kD, "Maintain,IVF,APS");
