@@ -22,17 +22,9 @@ from harness import (
 )
 
 K = 10
-HEAVY = ((100, 0.99, 300), (1000, 0.99, 100), (10, 1, 5))  # k, target, queries
 
 
-def on_all_threads(ours: Ours, case: Case, k: int, target: float, count: int) -> str:
-    """Return the time of one heavy query, and how much faster all threads make it."""
-    search = partial(ours.search, case.queries[:count], k, target=target, single=True)
-    one, many = interleave([partial(search, threads=threads) for threads in (1, CORES)])
-    return f"{1e6 * one / count:,.0f} µs, {one / many:.2f}×"
-
-
-def compare(name: str, ratios: list[float], heavy: dict[str, list[str]]) -> list[object]:
+def compare(name: str, ratios: list[float]) -> list[object]:
     """Print the search rows of one set, and return its row on building."""
     case = Case(name)
     with Ours() as ours:
@@ -77,8 +69,6 @@ def compare(name: str, ratios: list[float], heavy: dict[str, list[str]]) -> list
                 ratios.append(theirs / own)
                 cells += [f"{own:.1f}", f"{theirs:.0f}", f"**{theirs / own:.1f}×**"]
             row(name, target, f"{recall:.3f}", params.nprobe, *cells)
-        ours.call("set", parallel_query=True)
-        heavy[name] = [on_all_threads(ours, case, *query) for query in HEAVY]
         return [
             name,
             f"{built['seconds']:.1f}",
@@ -107,8 +97,7 @@ def main() -> None:
         "ratio",
     )
     ratios: list[float] = []
-    heavy: dict[str, list[str]] = {}
-    builds = [compare(name, ratios, heavy) for name in parser.parse_args().sets]
+    builds = [compare(name, ratios) for name in parser.parse_args().sets]
     print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}×, least {min(ratios):.1f}×")
     header(
         "Train + add + calibrate, and heap",
@@ -122,10 +111,6 @@ def main() -> None:
     )
     for cells in builds:
         row(*cells)
-    columns = (f"k = {k}, target {target}" for k, target, _ in HEAVY)
-    header(f"One query on one thread, and its gain from {CORES}", "Set", *columns)
-    for name, gains in heavy.items():
-        row(name, *gains)
 
 
 if __name__ == "__main__":

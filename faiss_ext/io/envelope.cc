@@ -19,7 +19,7 @@ namespace faiss_aps {
 namespace {
 
 using Mark = std::array<char, kMark.size()>;
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr size_t kChunk = size_t{1} << 20;
 
 struct Footer {
@@ -189,9 +189,9 @@ bool verify(Source& source, const faiss::IOReader& named) {
   }
   if (static_cast<uint32_t>(checksum) != footer.checksum)
     refuse(named, "its checksum does not match");
-  if (footer.version != kVersion) {
+  if (footer.version < 1 || footer.version > kVersion) {
     fail(
-        "cannot load the index \"%s\": its format is version %d, and this faiss-aps reads version "
+        "cannot load the index \"%s\": its format is version %d, and this faiss-aps reads up to "
         "%d. Upgrade faiss-aps",
         named.name, footer.version, kVersion);
   }
