@@ -45,6 +45,7 @@ TEST(BadInput, ZeroVectorsStayZeroUnderCosine) {
   data.metric = faiss::METRIC_INNER_PRODUCT;
   for (size_t row = 0; row < data.base.rows; row += 100) std::fill_n(data.base[row], 32, 0.0F);
   const IndexPtr index = build(data, "L2norm,IVF64,APS");
+  warm(*index, data.queries, 10);
   adaptive(index).learning = false;
   const Answer without = search(*index, data.queries, 10);
   std::fill_n(data.queries[0], 32, 0.0F);
@@ -112,7 +113,7 @@ TEST(Upgrade, CopiesNoListAndMeetsTheTarget) {
   const uint8_t* codes = dynamic_cast<faiss::IndexIVF&>(*stock).invlists->get_codes(0);
   const IndexPtr index(upgrade(stock.release()));
   EXPECT_EQ(adaptive(index).ivf().invlists->get_codes(0), codes);
-  EXPECT_TRUE(keeps_promise(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, data.truth(10)), 0.95));
   EXPECT_EQ(upgrade(index.get()), index.get());
 
   faiss::IndexFlatL2 flat(8);

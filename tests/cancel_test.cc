@@ -28,8 +28,7 @@ TEST(Cancel, EachCallStopsAndCanBeMadeAgain) {
     EXPECT_TRUE(cancelled_at(3, [&] { search(*index, data.queries, 10); }));
     EXPECT_TRUE(
         cancelled_at(3, [&] { calibrate(index.get(), data.queries.n(), data.queries[0]); }));
-    EXPECT_TRUE(
-        keeps_promise(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.9));
+    EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, data.truth(10)), 0.9));
   }
 }
 

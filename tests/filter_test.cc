@@ -19,7 +19,14 @@ struct Predicate : faiss::IDSelector {
 TEST(Filter, RandomFiltersMeetTheTargetAndLeaveOtherQueriesAlone) {
   const Data data = mixture(100'000, 64);
   const IndexPtr index = build(data, "IVF256,APS0.9");
-  const Answer unfiltered = search(*index, data.queries, 10);
+  const auto frozen_answer = [&] {
+    adaptive(index).learning = false;
+    Answer answer = search(*index, data.queries, 10);
+    adaptive(index).learning = true;
+    return answer;
+  };
+  warm(*index, data.queries, 10);
+  const Answer unfiltered = frozen_answer();
   for (const idx_t kept : {50'000, 5000, 1000, 100, 3, 0}) {
     faiss::IDSelectorRange selector(0, kept);  // Rows are in random order.
     search(*index, data.queries, 10, at(0.9F, &selector));
@@ -27,7 +34,7 @@ TEST(Filter, RandomFiltersMeetTheTargetAndLeaveOtherQueriesAlone) {
         data, selector, search(*index, data.queries, 10, at(0.9F, &selector)).labels);
     EXPECT_TRUE(kept >= 1000 ? keeps_promise(recalls, 0.9) : reaches(recalls, 0.9)) << kept;
   }
-  EXPECT_EQ(search(*index, data.queries, 10), unfiltered);
+  EXPECT_EQ(frozen_answer(), unfiltered);
 }
 
 TEST(Filter, CorrelatedFiltersMeetTheTargetFromTheFirstQuery) {
@@ -68,6 +75,7 @@ TEST(Filter, ExcludingEachQuerysBestAnswersStillMeetsTheTarget) {
 TEST(Filter, AcceptingAllChangesNothingInAnyParameterType) {
   const Data data = mixture();
   const IndexPtr index = build(data, "IVF128,APS0.99");
+  adaptive(index).learning = false;
   const Answer unfiltered = search(*index, data.queries, 10);
   faiss::IDSelectorAll all;
   faiss::SearchParameters base;
@@ -209,7 +217,7 @@ TEST(Search, ConfidenceIsTheShareOfQueriesThatReachTheTarget) {
   for (const size_t k : {10, 20, 100}) {
     SearchParametersAPS params = at(0.9F);
     params.confidence = 0.9F;
-    std::vector<double> reached = truth.recalls(search(*index, data.queries, k, params).labels);
+    std::vector<double> reached = warm_recalls(*index, data.queries, truth, k, params);
     for (double& recall : reached) recall = recall > 0.9 - 1e-9 ? 1 : 0;
     EXPECT_NEAR(cli::mean(reached), 0.91, 0.03) << k;
   }

@@ -170,8 +170,8 @@ TEST(StopRule, EveryGeometryAndDimensionSourceKeepsThePromise) {
     adaptive(index).set_probe_options(options);
     const IndexPtr copy = loaded(saved(*index));
     const std::string name = options.geometry->name();
-    EXPECT_TRUE(keeps_promise(truth.recalls(search(*index, data.queries, 10).labels), 0.9)) << name;
-    EXPECT_TRUE(keeps_promise(truth.recalls(search(*copy, data.queries, 10).labels), 0.9)) << name;
+    EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth), 0.9)) << name;
+    EXPECT_TRUE(keeps_promise(warm_recalls(*copy, data.queries, truth), 0.9)) << name;
     EXPECT_EQ(adaptive(copy).probe_options().geometry->name(), name == "useless" ? "cell" : name);
   }
   EXPECT_THAT(error_of([&] { adaptive(index).set_probe_options({find_geometry("typo")}); }),

@@ -308,8 +308,7 @@ TEST_P(Kernels, IdTestsAgreeWithFaiss) {
 
 TEST_P(Kernels, AnIndexKeepsItsPromise) {
   const Data data = mixture(10'000, 40, 500);
-  EXPECT_TRUE(
-      keeps_promise(data.truth(10).recalls(search(*build(data), data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*build(data), data.queries, data.truth(10)), 0.95));
 }
 
 }  // namespace

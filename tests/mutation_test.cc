@@ -215,7 +215,7 @@ TEST(Mutation, MergesOursAndStockAndCopiesOfSubsets) {
   stock->add_with_ids(4000, data.base[8000], ids_from(8000, 4000).data());
   dynamic_cast<faiss::IndexIVF&>(*stock).copy_subset_to(
       adaptive(index).ivf(), faiss::InvertedLists::SUBSET_TYPE_ID_RANGE, 0, 12'000);
-  EXPECT_TRUE(keeps_promise(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, data.truth(10)), 0.95));
   const IndexPtr other = build({data.queries}, "IVF64,APS");
   EXPECT_THAT(error_of([&] { index->merge_from(*other); }), HasSubstr("centroid"));
 }

@@ -68,6 +68,7 @@ TEST(Pq, ATargetAboveTheCeilingIsRefusedAndOneBelowIsMet) {
   EXPECT_THAT(error_of([&] { set_recall_target(index.get(), 0.95F); }), refusal);
   EXPECT_THAT(error_of([&] { search(*index, data.queries, 10, at(0.95F)); }), refusal);
 
+  warm(*index, data.queries, 10);
   const Answer unnamed = search(*index, data.queries, 10, SearchParametersAPS());
   EXPECT_TRUE(keeps_promise(truth.recalls(unnamed.labels), 0.95 * measured));
   EXPECT_LT(unnamed.mean_vectors_read(), 5000);
@@ -153,8 +154,7 @@ TEST(Pq, AnUpgradedIndexNamesItsReferenceUntilTheHostSuppliesOriginals) {
   EXPECT_THAT(statistics(index.get()).reference, HasSubstr("codes"));
   Data decoded = data;
   index->reconstruct_n(0, index->ntotal, decoded.base[0]);
-  EXPECT_TRUE(
-      keeps_promise(decoded.truth(10).recalls(search(*index, data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, decoded.truth(10)), 0.95));
   EXPECT_THAT(error_of([&] { adaptive(index).keep_originals(); }), HasSubstr("supply_originals"));
 
   const auto supply = [&](idx_t id, float* out) { std::copy_n(data.base[id], 32, out); };
@@ -163,7 +163,7 @@ TEST(Pq, AnUpgradedIndexNamesItsReferenceUntilTheHostSuppliesOriginals) {
   const IndexPtr copy = loaded(saved(*index));
   EXPECT_THAT(error_of([&] { search(*copy, data.queries, 10); }), HasSubstr("supply_originals"));
   adaptive(copy).supply_originals(supply);
-  EXPECT_TRUE(keeps_promise(data.truth(10).recalls(search(*copy, data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*copy, data.queries, data.truth(10)), 0.95));
 }
 
 TEST(Pq, TooFewTrainingVectorsNameTheStageAndARetryWorks) {
@@ -193,8 +193,7 @@ TEST(Rerank, MeetsTargetsAgainstExactVectorsWithTinyCodes) {
     const IndexPtr index = build(data, description);
     const Truth truth = data.truth(10);
     for (const float target : {0.9F, 0.95F, 0.99F}) {
-      EXPECT_TRUE(
-          keeps_promise(truth.recalls(search(*index, data.queries, 10, at(target)).labels), target))
+      EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth, 10, at(target)), target))
           << description;
     }
   }
@@ -203,7 +202,7 @@ TEST(Rerank, MeetsTargetsAgainstExactVectorsWithTinyCodes) {
 TEST(Rerank, AnEightBitStoreHasACeilingOfItsOwn) {
   const Data data = mixture(20'000);
   const IndexPtr index = build(data, "OPQ4,IVF64,PQ4np,APS0.9,Rerank(SQ8)");
-  EXPECT_TRUE(keeps_promise(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.9));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, data.truth(10)), 0.9));
   EXPECT_GT(ceiling_of(index).recall, 0.97);
   EXPECT_THAT(error_of([&] { set_recall_target(index.get(), 1); }), HasSubstr("ceiling"));
   EXPECT_LT(statistics(index.get()).bytes.originals, 20'000 * (36 + 40));

@@ -19,12 +19,11 @@ TEST(Promise, DefaultAndNamedTargetsAreMet) {
   const IndexPtr index = build(data, "IVF256,APS");
   const Truth truth = data.truth(100);
   EXPECT_EQ(get_recall_target(index.get()), 0.95F);
-  EXPECT_TRUE(keeps_promise(truth.recalls(search(*index, data.queries, 10).labels), 0.95));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth), 0.95));
   for (const float target : {0.8F, 0.95F, 0.99F}) {
     set_recall_target(index.get(), target);
     for (const size_t k : {1, 10, 100}) {
-      EXPECT_TRUE(keeps_promise(truth.recalls(search(*index, data.queries, k).labels), target))
-          << k;
+      EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth, k), target)) << k;
     }
   }
   const MemoryUse bytes = statistics(index.get()).bytes;
@@ -39,8 +38,8 @@ TEST(Promise, HoldsWithDetailsAndWithinTheMemoryLimit) {
     const Truth truth = data.truth(100);
     for (const float target : {0.8F, 0.99F}) {
       for (const size_t k : {10, 100}) {
-        const Labels found = search(*index, data.queries, k, at(target)).labels;
-        EXPECT_TRUE(keeps_promise(truth.recalls(found), target)) << metric << " " << k;
+        EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth, k, at(target)), target))
+            << metric << " " << k;
       }
     }
     const MemoryUse bytes = statistics(index.get()).bytes;
@@ -52,11 +51,9 @@ TEST(Promise, HoldsWithDetailsAndWithinTheMemoryLimit) {
 TEST(Promise, HoldsBetweenAndBeyondTheCalibratedK) {
   const Data data = mixture(30'000, 32, 500);
   const IndexPtr index = build(data);
-  adaptive(index).learning = false;
   const Truth truth = data.truth(3000);
   for (const size_t k : {2, 5, 17, 55, 600}) {
-    EXPECT_TRUE(keeps_promise(truth.recalls(search(*index, data.queries, k, at(0.9F)).labels), 0.9))
-        << k;
+    EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, truth, k, at(0.9F)), 0.9)) << k;
   }
   EXPECT_TRUE(reaches(truth.recalls(search(*index, data.queries, 3000, at(0.9F)).labels), 0.9));
 }
@@ -92,7 +89,9 @@ TEST(Promise, HoldsForInnerProductWithUnequalLengths) {
   for (size_t i = 0; i < data.base.values.size(); ++i)
     data.base.values[i] *= 1 + static_cast<float>(i / 32 % 5) / 4;
   const Truth truth = data.truth(10);
-  const Answer answer = search(*build(data), data.queries, 10);
+  const IndexPtr index = build(data);
+  warm(*index, data.queries, 10);
+  const Answer answer = search(*index, data.queries, 10);
   EXPECT_TRUE(keeps_promise(truth.recalls(answer.labels), 0.95));
   EXPECT_NEAR(answer.distances[0][0], -truth.key(0, answer.labels[0][0]), 1e-4);
 }
@@ -145,15 +144,15 @@ TEST(Promise, FollowsAddsAndRemoves) {
   const Mixture source(32);
   Data data{source.draw(10'000, 1, 0, 50), source.draw(1000, 2, 50, 200)};
   const IndexPtr index = build(data, "IVF64,APS0.9");
-  adaptive(index).learning = false;
   data.base = source.draw(30'000, 3, 50, 200);
   index->remove_ids(faiss::IDSelectorAll());
   for (size_t first = 0; first < 30'000; first += 3000) {
     index->add_with_ids(3000, data.base[first], ids_from(static_cast<idx_t>(first), 3000).data());
   }
-  EXPECT_TRUE(keeps_promise(data.truth(10).recalls(search(*index, data.queries, 10).labels), 0.9));
+  EXPECT_TRUE(keeps_promise(warm_recalls(*index, data.queries, data.truth(10)), 0.9));
   const faiss::IDSelectorRange left(0, 3000);
   index->remove_ids(faiss::IDSelectorNot(&left));
+  warm(*index, data.queries, 10);
   EXPECT_TRUE(
       keeps_promise(filtered_recalls(data, left, search(*index, data.queries, 10).labels), 0.9));
 }
@@ -257,8 +256,8 @@ TEST(Promise, NotAdaptiveIsTheStockSearch) {
   adaptive(ours).ivf().nprobe = 1;
   SearchParametersAPS with_target = at(0.9F);
   with_target.adaptive = true;
-  EXPECT_TRUE(keeps_promise(
-      data.truth(10).recalls(search(*ours, data.queries, 10, with_target).labels), 0.9));
+  EXPECT_TRUE(
+      keeps_promise(warm_recalls(*ours, data.queries, data.truth(10), 10, with_target), 0.9));
 }
 
 TEST(Promise, ThreadsWithTheirOwnTargetsGetTheSingleThreadedAnswers) {

@@ -64,6 +64,18 @@ SearchParametersAPS at(float target, faiss::IDSelector* selector) {
   return params;
 }
 
+void warm(const faiss::Index& index, const Vectors& queries, size_t k,
+          const SearchParametersAPS& params) {
+  for (size_t left = 1000; left > 0; left -= std::min(left, queries.rows))
+    search(index, queries.slice(0, std::min(left, queries.rows)), k, params);
+}
+
+std::vector<double> warm_recalls(const faiss::Index& index, const Vectors& queries,
+                                 const Truth& truth, size_t k, const SearchParametersAPS& params) {
+  warm(index, queries, k, params);
+  return truth.recalls(search(index, queries, k, params).labels);
+}
+
 testing::AssertionResult reaches(const std::vector<double>& recalls, double target) {
   const double least =
       target - std::max(target < 0.989 ? 0.01 : 0.005, sampling_allowance(recalls));

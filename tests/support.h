@@ -53,6 +53,15 @@ Answer search(const faiss::Index& index, const Vectors& queries, size_t k,
 
 SearchParametersAPS at(float target, faiss::IDSelector* selector = nullptr);
 
+/// Serves 1,000 of the queries, after which the index has confirmed their kind.
+void warm(const faiss::Index& index, const Vectors& queries, size_t k,
+          const SearchParametersAPS& params = {});
+
+/// The recall of each query, on an index that was warmed with them.
+std::vector<double> warm_recalls(const faiss::Index& index, const Vectors& queries,
+                                 const Truth& truth, size_t k = 10,
+                                 const SearchParametersAPS& params = {});
+
 /// The promise on a sample of queries: two standard errors are allowed for the sample itself.
 testing::AssertionResult reaches(const std::vector<double>& recalls, double target);
 

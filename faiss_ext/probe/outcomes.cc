@@ -200,9 +200,11 @@ float Outcomes::solve_threshold(Goal goal, size_t k, double margin, float epsilo
   const int code = first_false(kThresholdCodes - 1, [&](int threshold) {
     const auto [recall, reached] =
         measure(*this, (threshold + 1) << kEpsilonBits | strictest, goal, k);
-    // The mean may fall 0.01 short of its target, but the confidence has no such room.
+    // One neighbour in a thousand is never seen, which fails a query in a hundred. The mean has
+    // room for that, but the confidence has none.
     return recall.mean - margin * recall.error >= goal.target &&
-           (goal.confidence == 0 || reached.mean - (margin + 1) * reached.error >= goal.confidence);
+           (goal.confidence == 0 ||
+            reached.mean - margin * reached.error >= 1 - 0.9 * (1 - goal.confidence));
   });
   return unpack(code, 0).threshold;
 }
