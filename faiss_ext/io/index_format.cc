@@ -61,11 +61,11 @@ void keys(Record& key, probe::Evidence& x) {
   key("outcomes", x.outcomes)("depths", x.outcomes.depths)("beyond", x.outcomes.beyond);
   key("latest", x.outcomes.latest)("thresholds", x.thresholds)("signatures", x.signatures);
   key("traffic", x.drift.reference)("burstiness", x.drift.burstiness)("change", x.change);
-  key("missed", x.missed)("yield_left", x.yield_left);
+  key("targets", x.targets)("missed", x.missed)("yield_left", x.yield_left);
   const size_t audits = x.outcomes.size();
   key.require(x.outcomes.depths.size() == audits && x.outcomes.beyond.size() == audits &&
                   x.outcomes.latest.size() == audits && x.thresholds.size() == audits &&
-                  x.signatures.size() == audits,
+                  x.targets.size() == audits && x.signatures.size() == audits,
               "its audits do not add up");
   const auto is_ratio = [](float ratio) { return ratio >= 0 && std::isfinite(ratio); };
   key.require(std::ranges::all_of(x.outcomes.beyond, is_ratio) && x.kind.resembles > 0 &&

@@ -129,12 +129,11 @@ void Outcomes::add(std::span<const RequiredThreshold> query) {
 
 void Outcomes::add(std::span<const RequiredThreshold> query, Reach reach) {
   if (query.empty()) return;
+  reserve_sparingly(required, kMaxNeeds);
   add(query);
   const auto own = std::span(required).last(counts.back());
-  // Whatever the search found, it found at its own threshold.
-  const RequiredThreshold deepest = pack_required({reach.threshold, 0});
-  for (RequiredThreshold& one : own)
-    one = std::max<RequiredThreshold>(one, deepest | (one & (kEpsilonCodes - 1)));
+  // What the replay failed to find, the search found at its own threshold.
+  std::ranges::replace(own, RequiredThreshold{0}, pack_required({reach.threshold, 0}));
   const RequiredThreshold band = pack_required({reach.band, 0});
   latest.push_back(std::ranges::count_if(own, [&](RequiredThreshold one) { return one < band; }));
   depths.push_back(reach.threshold);
@@ -196,15 +195,16 @@ Setting Outcomes::solve(Goal goal, size_t k, double margin, double estimate_shar
 }
 
 float Outcomes::solve_threshold(Goal goal, size_t k, double margin, float epsilon) const {
+  // One neighbour in a thousand is never seen. The mean has room for that, but a confidence has
+  // none, and a query that may miss few neighbours can fail by it.
+  const double may_miss = std::floor(static_cast<double>(k) * (1.0001 - goal.target));
+  const double confidence = goal.confidence + 0.1 * (1 - goal.confidence) / (1 + may_miss);
   const RequiredThreshold strictest = pack_required({kMinThreshold, epsilon});
   const int code = first_false(kThresholdCodes - 1, [&](int threshold) {
     const auto [recall, reached] =
         measure(*this, (threshold + 1) << kEpsilonBits | strictest, goal, k);
-    // One neighbour in a thousand is never seen, which fails a query in a hundred. The mean has
-    // room for that, but the confidence has none.
     return recall.mean - margin * recall.error >= goal.target &&
-           (goal.confidence == 0 ||
-            reached.mean - margin * reached.error >= 1 - 0.9 * (1 - goal.confidence));
+           (goal.confidence == 0 || reached.mean - margin * reached.error >= confidence);
   });
   return unpack(code, 0).threshold;
 }

@@ -43,6 +43,12 @@ struct Goal {
 using RequiredThreshold = uint16_t;
 RequiredThreshold pack_required(Setting setting);
 
+/// Makes room for `more`. It leaves an eighth to spare, where push_back() would leave a half.
+template <class T>
+void reserve_sparingly(std::vector<T>& values, size_t more) {
+  if (values.capacity() < values.size() + more) values.reserve(values.size() * 9 / 8 + more);
+}
+
 /// The needs of many queries, oldest first.
 struct Outcomes {
   /// Of a query with more neighbours, an even sample is kept.

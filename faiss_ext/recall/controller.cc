@@ -8,9 +8,6 @@
 namespace faiss_aps::probe {
 namespace {
 
-// A new process may bring other queries. So many show that, by their signatures or their misses.
-constexpr size_t kChecks = 64;
-
 // Routine audits then take about 1.5% of the work. It is prime, so that no pattern escapes them.
 constexpr size_t kAuditGap = 251;
 
@@ -25,10 +22,13 @@ constexpr double kListsOfOverhead = 3;
 // Audits last until this share of the index has been written.
 constexpr double kLifetime = 0.5;
 
+// Bounds each cache, against callers who name ever new targets.
+constexpr size_t kMaxPlans = 64;
+
 // Whether the latest audits miss more than chance explains. Each audit repeats the test, so it asks
 // for one chance in 2,000.
 bool falls_short(const Outcomes& audits, Setting setting, Goal goal) {
-  return std::ranges::any_of(std::array{kAuditsPerPlan, kChecks}, [&](size_t last) {
+  return std::ranges::any_of(std::array{kAuditsPerPlan, 4 * kAuditsPerPlan}, [&](size_t last) {
     const SampleMean recall = audits.recall(setting, last);
     return recall.mean + 3.3 * recall.error < goal.target;
   });
@@ -42,8 +42,7 @@ AuditedRecall summarise(const Evidence& evidence, const Plan& plan) {
       evidence.outcomes.recalls({plan.verdict.odd_threshold - plan.caution, epsilon});
   Mean sum;
   for (size_t i = 0; i < recalls.size(); ++i) {
-    if (plan.verdict.threshold_for(evidence.signatures[i]) == plan.verdict.odd_threshold)
-      recalls[i] = odd[i];
+    if (dot(plan.verdict.weights, evidence.signatures[i]) > plan.verdict.edge) recalls[i] = odd[i];
     sum.add(recalls[i]);
   }
   std::ranges::sort(recalls);
@@ -72,8 +71,9 @@ Setting Plan::setting_for(const Signature& signature) const {
 Controller::Controller(ModelPtr model, const Learned& learned)
     : model_(std::move(model)), staleness_(learned.staleness) {
   for (const Evidence& evidence : learned.streams) {
-    streams_[key_of(evidence.kind)] = {
-        evidence, kChecks, 0, 0, 0, evidence.outcomes.size(), {evidence.kind, evidence.goal}};
+    Stream& stream = streams_[key_of(evidence.kind)] = {evidence};
+    stream.used = evidence.outcomes.size();  // Until a search, report() takes the best known.
+    stream.latest = {evidence.kind, evidence.goal};
   }
 }
 
@@ -122,20 +122,22 @@ Controller::State Controller::state_of(const Stream& stream, const Verdict& verd
 Controller::Stream& Controller::stream_for(Kind kind) {
   const Key key = key_of(kind);
   if (const auto known = streams_.find(key); known != streams_.end()) return known->second;
-  Stream& stream = streams_[key] = {{.kind = kind}, kChecks};
+  Stream& stream = streams_[key] = {{.kind = kind}};
   stream.used = ++clock_;
   forget_least_used(streams_);
   return stream;
 }
 
+Setting Controller::calibrated(size_t k, Goal goal) {
+  if (calibrated_.size() == kMaxPlans) calibrated_.clear();
+  const auto [known, is_new] = calibrated_.try_emplace({k, goal});
+  if (is_new) known->second = model_->calibration.setting(k, goal);
+  return known->second;
+}
+
 Verdict Controller::weigh(const Evidence& evidence, Kind kind, Goal goal) {
-  const Calibration& calibration = model_->calibration;
-  const Setting prior = &evidence == &stored_
-                            ? calibration.setting(kind.k, goal)
-                            : plan_for(stored_, {.k = kind.resembles, .resembles = kind.resembles},
-                                       goal, Mode::calibrated)
-                                  .verdict.setting;
-  return evidence.weigh(calibration, prior, staleness_, kind, goal);
+  return evidence.weigh(model_->calibration, calibrated(kind.resembles, goal), staleness_, kind,
+                        goal);
 }
 
 // Caution grows as the evidence gets thinner or older. A kind with none borrows from a nearby k.
@@ -184,7 +186,6 @@ const Plan& Controller::plan_for(Stream& stream, Kind kind, Goal goal, Mode mode
   }
   const std::tuple key{kind.k, kind.resembles, goal.target, goal.confidence, mode};
   if (const auto known = stream.plans.find(key); known != stream.plans.end()) return known->second;
-  constexpr size_t kMaxPlans = 64;
   if (stream.plans.size() == kMaxPlans) stream.plans.clear();
 
   const Calibration& calibration = model_->calibration;
@@ -194,9 +195,16 @@ const Plan& Controller::plan_for(Stream& stream, Kind kind, Goal goal, Mode mode
     stream.needed = plan.verdict.needed;
     plan.audit = state_of(stream, plan.verdict) != State::confirmed;
     if (plan.audit) plan.caution = kAuditDepth;
-    // Easy queries of the past must not make these less cautious.
-    if (stream.unchecked > 0 || !stream.drift.is_settled())
-      plan.caution += std::max(0.0F, plan.verdict.setting.threshold - plan.verdict.prior_threshold);
+  }
+  // With no evidence on the present queries, neither easy ones of the past nor a calibration that
+  // meets its target in the first list may lessen the caution.
+  const bool blind = plan.verdict.known < Evidence::kMinAudits || !stream.drift.is_settled() ||
+                     (plan.audit && stream.unchecked > 0);
+  if (blind && plan.caution >= kAuditDepth) {
+    const Goal strict{std::min(1 - (1 - goal.target) / 6, 0.995F)};
+    const float threshold = std::min(plan.verdict.prior_threshold - kAuditDepth,
+                                     calibrated(kind.resembles, strict).threshold);
+    plan.caution = std::max(plan.caution, plan.verdict.setting.threshold - threshold);
   }
   plan.weights = calibration.weights(kind.resembles);
   const float epsilon = plan.setting_for({}).epsilon;
@@ -244,9 +252,7 @@ void Controller::observe(Kind kind, Goal goal, const Signature& signature,
     stream.plans.clear();
   if (audit && !audit->required.empty()) {
     const Verdict verdict = plan_for(stream, kind, goal, Mode::learning).verdict;
-    stream.add(*audit, signature);
-    stream.kind = kind;
-    stream.goal = goal;
+    stream.add(*audit, signature, kind, goal);
     stream.unchecked -= std::min<size_t>(stream.unchecked, 1);
     if (++stream.audits % kAuditsPerPlan == 0) stream.plans.clear();
     stream.lists += (static_cast<double>(audit->lists) - stream.lists) /
@@ -277,7 +283,7 @@ void Controller::report(std::optional<uint32_t> label, Mode mode, Statistics& ou
   const Plan& plan = plan_for(*latest, kind, goal, mode);
   const size_t audits = latest->outcomes.size();
   if (audits > 0) out.audited = summarise(*latest, plan);
-  out.confirmed = plan.caution == 0;
+  out.confirmed = plan.caution < kBand / 3;  // Without learning, each write adds a little.
   if (out.confirmed) {
     out.state = absl::StrFormat("confirmed by %d audits", audits);
   } else if (mode == Mode::frozen) {

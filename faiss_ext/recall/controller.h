@@ -67,6 +67,9 @@ class Controller {
   void report(std::optional<uint32_t> label, Mode mode, Statistics& out);
 
  private:
+  // A new process may bring other queries. So many show that, by their signatures or their misses.
+  static constexpr size_t kChecks = 64;
+
   enum class State : uint8_t {
     learning,   // has too few audits, so each query is one
     checking,   // has enough from another process, and audits the first queries of this one
@@ -75,7 +78,7 @@ class Controller {
 
   // The queries of one kind.
   struct Stream : Evidence {
-    size_t unchecked = 0;  // audits that this process still owes
+    size_t unchecked = kChecks;  // audits that this process still owes
     size_t queries = 0;
     size_t audits = 0;
     double lists = 0;  // that its queries need, lately
@@ -93,6 +96,7 @@ class Controller {
   Stream& stream_for(Kind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   const Plan& plan_for(Stream& stream, Kind kind, Goal goal, Mode mode)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Setting calibrated(size_t k, Goal goal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Verdict weigh(const Evidence& evidence, Kind kind, Goal goal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Plan frozen_plan(const Stream& stream, Kind kind, Goal goal)
@@ -103,6 +107,7 @@ class Controller {
   std::map<Key, Stream> streams_ ABSL_GUARDED_BY(mutex_);
   double staleness_ ABSL_GUARDED_BY(mutex_);
   Stream stored_ ABSL_GUARDED_BY(mutex_);  // of Mode::calibrated
+  std::map<std::pair<size_t, Goal>, Setting> calibrated_ ABSL_GUARDED_BY(mutex_);
   size_t clock_ ABSL_GUARDED_BY(mutex_) = Evidence::kMaxAudits;
   bool has_learned_ ABSL_GUARDED_BY(mutex_) = false;  // since the frozen plans were made
 };

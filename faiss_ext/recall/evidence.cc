@@ -113,7 +113,11 @@ void Verdict::move(float thresholds) {
   prior_threshold += thresholds;
 }
 
-void Evidence::add(const Audit& audit, const Signature& signature) {
+void Evidence::add(const Audit& audit, const Signature& signature, Kind asked, Goal wanted) {
+  kind = asked;
+  goal = wanted;
+  targets.push_back(wanted.target);
+  reserve_sparingly(signatures, 1);
   outcomes.add(audit.required, audit.reach);
   signatures.push_back(signature);
   thresholds.push_back(audit.threshold);
@@ -125,8 +129,10 @@ void Evidence::add(const Audit& audit, const Signature& signature) {
 
 void Evidence::keep_last(size_t audits) {
   outcomes.keep_last(audits);
-  signatures.erase(signatures.begin(), signatures.end() - static_cast<ptrdiff_t>(outcomes.size()));
-  thresholds.erase(thresholds.begin(), thresholds.end() - static_cast<ptrdiff_t>(outcomes.size()));
+  const auto dropped = static_cast<ptrdiff_t>(signatures.size() - outcomes.size());
+  signatures.erase(signatures.begin(), signatures.begin() + dropped);
+  thresholds.erase(thresholds.begin(), thresholds.begin() + dropped);
+  targets.erase(targets.begin(), targets.begin() + dropped);
 }
 
 Verdict Evidence::weigh(const Calibration& calibration, Setting prior, double staleness, Kind asked,
@@ -144,12 +150,17 @@ Verdict Evidence::weigh(const Calibration& calibration, Setting prior, double st
   const double burstiness = drift.is_settled() ? drift.burstiness : 1;
   const Demand demand{wanted, asked.k, kMargin * std::sqrt(burstiness)};
   Setting own = outcomes.solve(wanted, asked.k, demand.margin, calibration.estimate_share);
-  // Only audits that went well beyond that count. Others were made for a lower target.
-  const Outcomes deep = outcomes.where(
-      [&](size_t i) { return thresholds[i] <= own.threshold + kBand || outcomes.beyond[i] == 0; });
+  // Only audits that went well beyond that count: not those of a far lower target, nor the first
+  // few of queries that proved hard.
+  const Outcomes deep = outcomes.where([&](size_t i) {
+    return thresholds[i] <= own.threshold + kBand && 1 - targets[i] <= 2.5F * (1 - wanted.target);
+  });
   verdict.known = deep.size();
-  if (deep.size() >= kMinAudits && deep.size() + kMinAudits < outcomes.size())
+  if (deep.size() < kMinAudits) {
+    own.threshold = std::min(own.threshold, prior.threshold);
+  } else if (deep.size() + kMinAudits < outcomes.size()) {
     own.threshold = deep.solve_threshold(wanted, asked.k, demand.margin, own.epsilon);
+  }
   // Queries that need only their first list say nothing of the threshold that others would need.
   if (measured && own.threshold >= kMaxThreshold) own = prior;
 

@@ -30,7 +30,8 @@ struct Verdict {
   void move(float thresholds);
 
   float threshold_for(const Signature& signature) const {
-    return dot(weights, signature) > edge ? odd_threshold : setting.threshold;
+    const float threshold = dot(weights, signature) > edge ? odd_threshold : setting.threshold;
+    return threshold > kMinThreshold ? threshold : -kInfinity;
   }
 };
 
@@ -56,6 +57,7 @@ struct Evidence {
   Outcomes outcomes;                  ///< of the latest audits
   std::vector<Signature> signatures;  ///< of the same
   std::vector<float> thresholds;      ///< at which those would have stopped
+  std::vector<float> targets;         ///< that those had
   Drift drift;
   Kind kind;  ///< this and the next are of the latest audit
   Goal goal{};
@@ -63,8 +65,8 @@ struct Evidence {
   double yield_left = 0;  ///< what the model expected them to miss
   double change = 0;      ///< the share of the index that was written since the audits were thinned
 
-  /// Needs at least one need.
-  void add(const Audit& audit, const Signature& signature);
+  /// The audit must have found an answer.
+  void add(const Audit& audit, const Signature& signature, Kind asked, Goal wanted);
   void keep_last(size_t audits);
 
   /// `prior` is the calibration's setting. `staleness` is the share of the index that was written

@@ -38,9 +38,9 @@ bool YieldRule::choose(Scanner& scanner, const Results& results, const Frontier&
     read_.clear();
   }
   ranker_.score(scanner, results, frontier);
-  if (!plan_.audit) return ranker_.choose(setting_.threshold, frontier, stage);
-  limit_audit(frontier, scanner.setup().lists);
+  if (plan_.caution > 0) bound_caution(frontier, scanner.setup().lists);
   const bool more = ranker_.choose(setting_.threshold, frontier, stage);
+  if (!plan_.audit) return more;
   // A search gets to a list only if its threshold passed all of the stages before.
   const float so_far = read_.empty() ? kInfinity : std::ranges::min(read_).first;
   for (const uint32_t rank : stage)
@@ -48,15 +48,23 @@ bool YieldRule::choose(Scanner& scanner, const Results& results, const Frontier&
   return more;
 }
 
-// Notes where the query would have stopped and, from there on, keeps its audit to its share of
-// lists.
-void YieldRule::limit_audit(const Frontier& frontier, size_t all_lists) {
+// Notes where the query would have stopped, and keeps the lists that caution adds within bounds.
+void YieldRule::bound_caution(const Frontier& frontier, size_t all_lists) {
   const float threshold = plan_.verdict.threshold_for(*signature_);
   if (own_lists_ == 0) {
     Stage last;
     if (ranker_.choose(threshold, frontier, last)) return;
     own_lists_ = frontier.lists + last.size();
     own_yield_left_ = ranker_.remaining(frontier, all_lists, threshold);
+  }
+  // The model can be sure and wrong, so full caution reads one more stage whatever it says.
+  const auto stage = static_cast<float>(3 * (own_lists_ + 1));
+  const size_t least =
+      own_lists_ + static_cast<size_t>(std::min(plan_.caution / kAuditDepth, 1.0F) * stage);
+  if (least > frontier.lists) {
+    const size_t wanted = std::min(least - frontier.lists, frontier.next_stage_size());
+    setting_.threshold =
+        std::min(setting_.threshold, ranker_.threshold_admitting(wanted, frontier));
   }
   const size_t most = std::max({plan_.max_lists, own_lists_ + own_lists_ / 2, frontier.lists});
   if (const size_t room = most - frontier.lists; room < frontier.next_stage_size())
@@ -73,9 +81,10 @@ Audit YieldRule::audit(const GroundTruth& searched, Wanted wanted, const Frontie
     band = std::min(band, std::nextafter(read_[(read_.size() - 1) / 2].first, kInfinity));
   float in_band = std::numeric_limits<float>::min();
   for (const auto& [threshold, yield] : read_) in_band += threshold < band ? yield : 0;
-  constexpr float kMaxBeyond = 2;  // A few lists say too little to stand for many.
+  // The model's ratio is not believed beyond those seen on real data.
+  const float left = ranker_.remaining(frontier, searched.setup.lists);
   const float beyond =
-      std::min(ranker_.remaining(frontier, searched.setup.lists) / in_band, kMaxBeyond);
+      frontier.lists == searched.setup.lists ? 0 : std::clamp(left / in_band, 0.25F, 2.0F);
   return {.required = trace(searched, wanted, controller_->model().caps, plan_.weights).required,
           .reach = {setting_.threshold, band, beyond},
           .threshold = plan_.verdict.threshold_for(*signature_),

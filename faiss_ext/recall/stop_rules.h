@@ -46,7 +46,7 @@ class YieldRule final : public StopRule {
   void repeat() { signature_.reset(); }
 
  private:
-  void limit_audit(const Frontier& frontier, size_t all_lists);
+  void bound_caution(const Frontier& frontier, size_t all_lists);
 
   Controller* controller_ = nullptr;
   const Selectivity* selectivity_ = nullptr;
@@ -57,7 +57,7 @@ class YieldRule final : public StopRule {
   Setting setting_{};
   Ranker ranker_;
   std::optional<Signature> signature_;
-  size_t own_lists_ = 0;  // 0 until an audit has passed the threshold that it checks
+  size_t own_lists_ = 0;  // that the query would read without caution; 0 until that is known
   float own_yield_left_ = 0;
   std::vector<std::pair<float, float>>
       read_;  // the threshold and the yield of each list of an audit
