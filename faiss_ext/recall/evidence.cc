@@ -180,14 +180,16 @@ Verdict Evidence::weigh(const Calibration& calibration, Setting prior, double st
                      std::lerp(own.epsilon, prior.epsilon, weight)};
   verdict.odd_threshold = verdict.setting.threshold;
 
-  double needed = burstiness * audits_needed(outcomes, verdict.setting, asked, wanted) - worth;
+  constexpr double kMaxNeeded = 0.9 * kMaxAudits;  // A tenth may have been too shallow to count.
+  double needed =
+      std::min(burstiness * audits_needed(outcomes, verdict.setting, asked, wanted), kMaxNeeded) -
+      worth;
   if (shift.odd_share > 0) {
     serve_both_parts(*this, shift, demand, verdict);
     needed = std::max(needed, kMinAudits / std::min(shift.odd_share, 1 - shift.odd_share));
   }
-  // A tenth of the audits may have been too shallow to count.
   verdict.needed = static_cast<size_t>(std::clamp<double>(
-      needed, calibration.from_queries ? kMinAudits : kAuditsToAgree, 0.9 * kMaxAudits));
+      needed, calibration.from_queries ? kMinAudits : kAuditsToAgree, kMaxNeeded));
   return verdict;
 }
 
