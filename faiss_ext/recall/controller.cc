@@ -236,8 +236,12 @@ Plan Controller::plan(Kind kind, Goal goal, Mode mode) {
   Plan plan = plan_for(stream, kind, goal, mode);
   if (++stream.queries % kAuditGap == 0 && !std::exchange(plan.audit, true))
     plan.caution = kAuditDepth;
-  if (std::min(stream.audits, stream.outcomes.size()) >= Evidence::kMinAudits)
-    plan.max_lists = static_cast<size_t>(kMaxAuditWork * (stream.lists + kListsOfOverhead));
+  // The bound is looser while the mean is rough, and the threshold may be far too lax.
+  if (const size_t seen = std::min(stream.audits, stream.outcomes.size());
+      seen >= Evidence::kMinAudits / 4) {
+    const double most = seen < Evidence::kMinAudits ? 1.5 * kMaxAuditWork : kMaxAuditWork;
+    plan.max_lists = static_cast<size_t>(most * (stream.lists + kListsOfOverhead));
+  }
   return plan;
 }
 

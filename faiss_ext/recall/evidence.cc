@@ -40,8 +40,10 @@ Shift compare(const Moments& traffic, const Moments& calibration, size_t numbers
   // If a share p has moved by D, the mean moves by p D, and the variance grows by p (1 - p) D^2.
   const double growth = traffic.covariance(shift.weights, shift.weights) / size2 - 1;
   constexpr double kMinShare = 0.05;  // the far half of the smallest part that has a promise
-  if (growth > kSignificant * std::sqrt(2 * noise))
-    shift.odd_share = std::clamp(size2 / (size2 + growth), kMinShare, 1 - kMinShare);
+  const double share = size2 / (size2 + growth);
+  // What is left of the traffic beyond that is no part, but the tail of the queries that moved.
+  if (growth > kSignificant * std::sqrt(2 * noise) && share < 1 - kMinShare / 2)
+    shift.odd_share = std::clamp(share, kMinShare, 1 - kMinShare);
   shift.origin = dot(shift.weights, calibration.mean);
   return shift;
 }
