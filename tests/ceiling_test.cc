@@ -17,11 +17,9 @@ testing::AssertionResult states_true_ceiling(const faiss::Index& index, const Da
                                              size_t first, size_t end) {
   // A stored vector is a fair query once it is left out of its own answers.
   constexpr size_t kK = 10;
-  const size_t step = std::max<size_t>((end - first) / 2000, 1);
-  Data live{data.base.slice(first, end - first), Vectors((end - first) / step, data.base.columns),
-            data.metric};
-  for (size_t i = 0; i < live.queries.rows; ++i)
-    std::copy_n(live.base[i * step], live.base.columns, live.queries[i]);
+  // All of them are asked, so that the truth has no error of its own.
+  const Data live{data.base.slice(first, end - first), data.base.slice(first, end - first),
+                  data.metric};
   const std::optional<Ceiling> stated = statistics(&index).ceiling;
   if (!stated) return testing::AssertionFailure() << "no ceiling is stated";
 
@@ -37,7 +35,7 @@ testing::AssertionResult states_true_ceiling(const faiss::Index& index, const Da
     const auto others = [&](const Labels& labels, size_t shift) {
       std::vector<idx_t> rows(labels[i], labels[i] + kK + 1);
       for (idx_t& row : rows) row -= static_cast<idx_t>(shift);
-      std::erase(rows, static_cast<idx_t>(i * step));
+      std::erase(rows, static_cast<idx_t>(i));
       rows.resize(kK);
       return rows;
     };
@@ -45,7 +43,7 @@ testing::AssertionResult states_true_ceiling(const faiss::Index& index, const Da
     for (const idx_t row : others(found, first)) hits += std::ranges::count(right, row);
   }
   const double recall = static_cast<double>(hits) / static_cast<double>(kK * live.queries.rows);
-  if (stated->k == kK && std::abs(stated->recall - recall) <= 0.02)
+  if (stated->k == kK && std::abs(stated->recall - recall) <= std::min(0.02, 2.0 * stated->error))
     return testing::AssertionSuccess();
   return testing::AssertionFailure() << "stated " << stated->recall << " +- " << stated->error
                                      << " at k = " << stated->k << ", true " << recall;

@@ -49,7 +49,7 @@ std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) 
     const ptrdiff_t kept = std::ssize(donors);
     for (size_t j = first; j < end; ++j)
       donors.push_back(
-          {&decoded_[j * d_], distance(query, &decoded_[j * d_]), 0, &errors_[j * d_]});
+          {&decoded_[j * d_], distance(query, &decoded_[j * d_]), 0, &errors_[j * d_], j < i});
     const auto last = donors.begin() + std::min(kept + kEach, std::ssize(donors));
     std::ranges::nth_element(donors.begin() + kept, last, donors.end(), {}, &Donor::code_distance);
     donors.erase(last, donors.end());
@@ -57,16 +57,35 @@ std::vector<Imputer::Donor> Imputer::sources_near(size_t i, const float* query) 
   return donors;
 }
 
+std::vector<Imputer::Trend> Imputer::trends_among(std::span<const Donor> sources) const {
+  std::vector<Trend> trends(d_);
+  for (size_t column = 0; column < d_; ++column) {
+    double sum = 0;
+    for (const Donor& source : sources) sum += source.decoded[column];
+    for (const Donor& source : sources) {
+      const double offset = source.decoded[column] - sum / static_cast<double>(sources.size());
+      trends[column].variation += offset * offset;
+      trends[column].covariation += offset * source.error[column];
+    }
+  }
+  return trends;
+}
+
 // An error depends on where the code lies, and on how good it makes the vector look: the best
 // codes are partly the luckiest. So of the few nearest donors it takes the one with the closest
 // distance. Where codes are equal, each `turn` takes other donors.
 float Imputer::impute(const float* query, const float* decoded, std::span<const Donor> donors,
-                      size_t turn) const {
+                      std::span<const Trend> trends, size_t turn, bool older) const {
   constexpr size_t kFew = 6;
+  // In a stream that drifts, errors change with time. So a donor from the other side of the query
+  // counts as farther, by this factor on its squared distance.
+  constexpr float kOtherSide = 2;
   const auto donor = [&](size_t j) -> const Donor& { return donors[(j + turn) % donors.size()]; };
   std::vector<std::pair<float, size_t>> near(donors.size());
-  for (size_t j = 0; j < near.size(); ++j)
-    near[j] = {scan::squared_distance(decoded, donor(j).decoded, d_), j};
+  for (size_t j = 0; j < near.size(); ++j) {
+    const float apart = scan::squared_distance(decoded, donor(j).decoded, d_);
+    near[j] = {donor(j).older == older ? apart : kOtherSide * apart, j};
+  }
   const auto few = std::span(near).first(std::min(kFew, near.size()));
   std::ranges::partial_sort(near, near.begin() + std::ssize(few));
   const float code_distance = distance(query, decoded);
@@ -76,7 +95,14 @@ float Imputer::impute(const float* query, const float* decoded, std::span<const 
   std::vector<float> x(d_);
   const auto key_by = [&](const Donor& from) {
     if (from.error == nullptr) return from.true_distance + (code_distance - from.code_distance);
-    std::transform(decoded, decoded + d_, from.error, x.begin(), std::plus());
+    // Errors have a trend, most of all where codes clip, so the donor's is moved along it to this
+    // code. The square of the step damps a step that goes far beyond the sources.
+    for (size_t column = 0; column < d_; ++column) {
+      const auto [variation, covariation] = trends[column];
+      const double step = decoded[column] - from.decoded[column];
+      const double shift = step == 0 ? 0 : step * covariation / (variation + step * step);
+      x[column] = decoded[column] + from.error[column] + static_cast<float>(shift);
+    }
     return distance(query, x.data());
   };
   // Ties count as hits, so two vectors with one code and one donor must not tie, unless the donors
@@ -96,6 +122,7 @@ Neighbours Imputer::complete(size_t i, const float* query,
   all.horizon = probe::kInfinity;
   std::vector<Donor> donors = sources_near(i, query);
   const size_t sources = donors.size();
+  const std::vector<Trend> trends = trends_among(donors);
   std::vector<float> decoded((best.size() + 1) * d_);
   float* next = decoded.data();
   for (const auto& [code_distance, position] : best) {
@@ -108,7 +135,8 @@ Neighbours Imputer::complete(size_t i, const float* query,
       true_distance = met.distances[known - met.ids.begin()];
     } else {
       // It was met and not kept, so it lies beyond the horizon.
-      true_distance = impute(query, next, std::span(donors).first(sources), donors.size());
+      true_distance =
+          impute(query, next, std::span(donors).first(sources), trends, donors.size(), false);
       if (std::isfinite(met.horizon))
         true_distance = met.horizon + std::abs(true_distance - met.horizon);
       all.offer(true_distance, id);
@@ -120,7 +148,7 @@ Neighbours Imputer::complete(size_t i, const float* query,
     const auto position = locate(unmet.ids[turn]);
     if (!position) continue;
     decode(*position, next);
-    all.offer(impute(query, next, donors, turn), unmet.ids[turn]);
+    all.offer(impute(query, next, donors, trends, turn, true), unmet.ids[turn]);
   }
   return all;
 }

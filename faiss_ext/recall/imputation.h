@@ -30,14 +30,22 @@ class Imputer {
     float code_distance;
     float true_distance;
     const float* error;  // the original less `decoded`; null if only the distance is known
+    bool older = false;  // than the query
+  };
+
+  // In one column, the sums that regress the sources' errors on their codes.
+  struct Trend {
+    double variation = 0;
+    double covariation = 0;
   };
 
   std::optional<Position> locate(faiss::idx_t id) const;
   void decode(Position position, float* out) const;
   float distance(const float* query, const float* x) const;
   std::vector<Donor> sources_near(size_t i, const float* query) const;
+  std::vector<Trend> trends_among(std::span<const Donor> sources) const;
   float impute(const float* query, const float* decoded, std::span<const Donor> donors,
-               size_t turn) const;
+               std::span<const Trend> trends, size_t turn, bool older) const;
 
   std::span<const StandingQuery> queries_;
   const CodedIndex& index_;
