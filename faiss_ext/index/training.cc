@@ -2,13 +2,16 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <faiss/IndexIVFPQ.h>
+#include <faiss/IndexScalarQuantizer.h>
 #include <faiss/utils/random.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/scan/distance.h"
 #include "faiss_ext/store/centroids.h"
 #include "faiss_ext/validation.h"
 
@@ -83,6 +86,18 @@ bool can_progress(const faiss::IndexIVF& ivf, size_t n) {
          !cp.verbose && ivf.quantizer->is_trained && ivf.quantizer->ntotal == 0;
 }
 
+// For inner product, centroids have length 1 whatever the data's. A vector shorter than half of
+// that has a residual longer than itself, so SQ and PQ codes would hold little but the centroid.
+bool residuals_drown(const faiss::IndexIVF& ivf, size_t n, const float* x) {
+  if (ivf.metric_type != faiss::METRIC_INNER_PRODUCT || !ivf.cp.spherical) return false;
+  if (dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(&ivf) == nullptr &&
+      dynamic_cast<const faiss::IndexIVFPQ*>(&ivf) == nullptr)
+    return false;
+  double lengths = 0;
+  for (size_t row = 0; row < n; ++row, x += ivf.d) lengths += std::sqrt(scan::dot(x, x, ivf.d));
+  return 2 * lengths < static_cast<double>(n);
+}
+
 }  // namespace
 
 std::vector<float> cluster(size_t n, const float* x, int d, faiss::MetricType metric,
@@ -112,6 +127,7 @@ void train_ivf(faiss::IndexIVF& ivf, faiss::idx_t n, const float* x, bool quickl
       ivf.quantizer->add(static_cast<faiss::idx_t>(ivf.nlist),
                          cluster_progressively(ivf, n, x, assigner).data());
   }
+  if (quickly && residuals_drown(ivf, n, x)) ivf.by_residual = false;
   // Polysemous training takes minutes, and serves only FAISS's own Hamming filter.
   bool unused = false;
   auto* with_pq = dynamic_cast<faiss::IndexIVFPQ*>(&ivf);

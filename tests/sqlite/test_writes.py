@@ -177,9 +177,7 @@ def test_the_ends_of_the_rowids_are_found_saved_and_deleted(tmp_path, index, row
 @pytest.mark.parametrize("scale", [1e-15, 1e16])
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("index", ["IVF,APS", "IVF,SQ8", "IVF,PQ8x4np,Rerank"])
-def test_the_ends_of_the_values_are_found(request, index, metric, scale):
-    if (index, metric, scale) == ("IVF,SQ8", "ip", 1e-15):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="SQ8 loses short vectors"))
+def test_the_ends_of_the_values_are_found(index, metric, scale):
     rows = vectors(4200)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) / np.float32(scale)
     db = filled(rows, options=f", index='{index}', metric={metric}")
