@@ -27,6 +27,7 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
   }
   std::unique_ptr<faiss::Index> index(faiss::index_factory(d, parsed.stock.c_str(), metric));
   if (!ours) return index.release();
+  check_refinement(*index);
 
   edit_leaf(index, [&](const Leaf& leaf) {
     if (parsed.adaptive && (!parsed.maintained || has_subclass(*leaf.index))) replace_leaf(leaf);

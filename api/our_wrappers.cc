@@ -1,11 +1,12 @@
-// Thin subclasses of FAISS's id maps and refinements, for an index with a recall target. They pass
-// every setting down, and a refinement lends its vectors to the leaf. FAISS saves them as its own.
+// Thin subclasses of FAISS's wrappers, for an index with a recall target. They pass every setting
+// down, and a refinement lends its vectors to the leaf. FAISS saves them as its own.
 #include <absl/cleanup/cleanup.h>
 #include <faiss/IndexFlatCodes.h>
 #include <faiss/IndexIDMap.h>
 
 #include <algorithm>
 #include <typeinfo>
+#include <utility>
 
 #include "api/through.h"
 #include "api/upgrade.h"
@@ -106,6 +107,44 @@ struct IndexRefineFlat final : Lending<faiss::IndexRefineFlat> {
   using Lending::Lending;
 };
 
+// The leaf's check comes too late: a transform may have hidden a bad row, or been trained on it.
+struct IndexPreTransform final : faiss::IndexPreTransform {
+  explicit IndexPreTransform(const faiss::IndexPreTransform& stock)
+      : faiss::IndexPreTransform(stock) {}
+
+  void train(idx_t n, const float* x) override {
+    check_vectors(n, x, d, "train on");
+    faiss::IndexPreTransform::train(n, x);
+  }
+  void add(idx_t n, const float* x) override {
+    check_vectors(n, x, d, "add");
+    faiss::IndexPreTransform::add(n, x);
+  }
+  void add_with_ids(idx_t n, const float* x, const idx_t* ids) override {
+    check_vectors(n, x, d, "add");
+    faiss::IndexPreTransform::add_with_ids(n, x, ids);
+  }
+};
+
+struct NormalizationTransform final : faiss::NormalizationTransform {
+  using faiss::NormalizationTransform::NormalizationTransform;
+
+  void apply_noalloc(idx_t n, const float* x, float* out) const override {
+    std::copy_n(x, n * d_in, out);
+    normalise(n, out, d_in);
+  }
+};
+
+void replace_normalizations(faiss::Index& index) {
+  auto* outer = dynamic_cast<faiss::IndexPreTransform*>(&index);
+  if (outer == nullptr) return;
+  for (faiss::VectorTransform*& step : outer->chain) {
+    if (typeid(*step) == typeid(faiss::NormalizationTransform) &&
+        static_cast<faiss::NormalizationTransform*>(step)->norm == 2)
+      delete std::exchange(step, new NormalizationTransform(step->d_in));
+  }
+}
+
 // FAISS's copies are shallow, so the copy takes over what the original owned.
 template <class Stock, class Ours = Forwarding<Stock>>
 void replace(faiss::Index*& index) {
@@ -122,12 +161,14 @@ void replace(faiss::Index*& index) {
 bool adapt_wrappers(faiss::Index*& index) {
   const Link link = link_in(*index);
   if (link.slot == nullptr) return adaptive_in(*index) != nullptr;
+  if (link.owned) replace_normalizations(*index);
   if (!link.owned || !adapt_wrappers(*link.slot)) return false;
   if (dynamic_cast<faiss::IndexIDMap*>(index) != nullptr)
     adaptive_in(*index)->core().ids.are_positions = true;
   if (typeid(*index) == typeid(faiss::IndexRefine) ||
       typeid(*index) == typeid(faiss::IndexRefineFlat))
     lend_vectors(static_cast<faiss::IndexRefine&>(*index));
+  replace<faiss::IndexPreTransform, IndexPreTransform>(index);
   replace<faiss::IndexIDMap>(index);
   replace<faiss::IndexIDMap2>(index);
   replace<faiss::IndexRefine, IndexRefine>(index);

@@ -6,4 +6,4 @@
 #include "faiss_ext/io/envelope.h"       // kMark, by which our files are known
 #include "faiss_ext/runtime/fork.h"      // pause_writes()
 #include "faiss_ext/runtime/parallel.h"  // ThreadLimit, RwLock
-#include "faiss_ext/validation.h"        // check_goal(), check_faiss_version()
+#include "faiss_ext/validation.h"        // check_goal(), check_faiss_version(), normalise()

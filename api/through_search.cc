@@ -104,6 +104,7 @@ void search_refined(const faiss::Index& index, const Query& query, const Setting
     query.put_to(index, params);
     return;
   }
+  if (settings.leaf.recall_target || settings.leaf.confidence) check_refinement(*refine);
   // More candidates are of no use if the leaf ranks them as the refinement would.
   const Leaf leaf = leaves_of(refine).at(0);
   const Adaptive* ours = leaf.adaptive();

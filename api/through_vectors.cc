@@ -20,6 +20,7 @@ void replace(faiss::Index& index, idx_t n, const float* x, const idx_t* ids, boo
   if (auto* maintained = dynamic_cast<IndexMaintained*>(&index)) {
     must_exist ? maintained->update_vectors(n, ids, x) : maintained->upsert(n, x, ids);
   } else if (auto* outer = dynamic_cast<faiss::IndexPreTransform*>(&index)) {
+    check_vectors(n, x, index.d, "update with");
     std::vector<float> buffer;
     replace(*outer->index, n, Leaf{.transforms = {outer}}.transform(n, x, buffer), ids, must_exist);
     outer->ntotal = outer->index->ntotal;

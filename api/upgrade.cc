@@ -31,6 +31,16 @@ bool has_subclass(const faiss::Index& index) {
   return typeid(index) == typeid(faiss::IndexIVFFlat) || typeid(index) == typeid(faiss::IndexIVFPQ);
 }
 
+bool can_upgrade(const faiss::Index& index) try {
+  const std::vector<Leaf> found = leaves_of(&index);
+  if (found.size() != 1 || !has_subclass(*found[0].index)) return false;
+  check_space(*found[0].index);
+  check_refinement(index);
+  return true;
+} catch (const faiss::FaissException&) {
+  return false;
+}
+
 IndexMaintained& wrap_leaf(const Leaf& leaf) {
   auto* ivf = dynamic_cast<faiss::IndexIVF*>(leaf.index);
   if (ivf == nullptr)
@@ -64,6 +74,7 @@ Adaptive& replace_leaf(const Leaf& leaf) {
 }
 
 void upgrade_any(std::unique_ptr<faiss::Index>& index, bool maintained) {
+  check_refinement(*index);
   const Leaf leaf = leaves_of(index.get())[0];
   const bool wraps = leaf.maintained() == nullptr &&
                      (maintained || (leaf.adaptive() == nullptr && !has_subclass(*leaf.index)));
@@ -76,8 +87,10 @@ void upgrade_any(std::unique_ptr<faiss::Index>& index, bool maintained) {
 
 faiss::Index* upgrade(faiss::Index* stock) {
   check_faiss_version();
+  const std::vector<Leaf> found = replaceable_leaves(stock);
+  check_refinement(*stock);
   std::vector<Adaptive*> made;
-  for (const Leaf& leaf : replaceable_leaves(stock)) {
+  for (const Leaf& leaf : found) {
     if (leaf.adaptive() == nullptr) made.push_back(&replace_leaf(leaf));
   }
   adapt_wrappers(stock);

@@ -13,6 +13,9 @@ Adaptive& replace_leaf(const Leaf& leaf);
 /// Whether replace_leaf() has a subclass for this index.
 bool has_subclass(const faiss::Index& index);
 
+/// Whether it has one leaf, which is stock, and which upgrade() would give a recall target.
+bool can_upgrade(const faiss::Index& index);
+
 /// Puts an IVF leaf in an IndexMaintained that owns it, and has not yet looked at the lists.
 IndexMaintained& wrap_leaf(const Leaf& leaf);
 

@@ -88,12 +88,26 @@ bool Leaf::loses_neighbours() const {
   const auto loses = [this](const faiss::VectorTransform* step) {
     const auto* linear = dynamic_cast<const faiss::LinearTransform*>(step);
     if (linear == nullptr || step->d_out < step->d_in) return step->d_out < step->d_in;
-    return (!linear->is_orthonormal && step->d_out == step->d_in) ||
+    // Until it is trained, only whitening is known to stretch.
+    const auto* pca = dynamic_cast<const faiss::PCAMatrix*>(step);
+    const bool stretches =
+        step->is_trained ? !linear->is_orthonormal : pca != nullptr && pca->eigen_power != 0;
+    return (stretches && step->d_out == step->d_in) ||
            (linear->have_bias && index->metric_type != faiss::METRIC_L2);
   };
   return std::ranges::any_of(transforms, [&](const faiss::IndexPreTransform* outer) {
     return std::ranges::any_of(outer->chain, loses);
   });
+}
+
+void check_refinement(const faiss::Index& index) {
+  const auto* refine = find_layer<faiss::IndexRefine>(index);
+  if (refine == nullptr || std::ranges::none_of(leaves_of(refine), &Leaf::loses_neighbours)) return;
+  fail(
+      "this index can meet no recall target: its refinement ranks by the original vectors, but a "
+      "transform that drops dimensions or changes distances hides their neighbours from the IVF "
+      "index. Leave the transform out or use a rotation, as in \"OPQ16,IVF4096,PQ16,APS,RFlat\", "
+      "or keep a stock index and tune its nprobe and k_factor");
 }
 
 void Leaf::exclusively(absl::FunctionRef<void()> work) const {
@@ -131,6 +145,7 @@ std::vector<Adaptive*> find_adaptive(faiss::Index* index) {
 void set_recall_target(faiss::Index* index, float target) {
   const std::vector<Leaf> found = adaptive_leaves(index);
   check_goal({target});
+  check_refinement(*index);
   for (const Leaf& leaf : found) {
     Core& core = leaf.adaptive()->core();
     leaf.under_writer_lock([&] {

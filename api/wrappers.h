@@ -55,6 +55,10 @@ struct Leaf {
   void under_writer_lock(absl::FunctionRef<void()> work) const;
 };
 
+/// Throws if a refinement gets its candidates through a transform that loses neighbours, as no
+/// recall target can then be met.
+void check_refinement(const faiss::Index& index);
+
 /// In a fixed order. `root` is the slot of the outermost index.
 std::vector<Leaf> replaceable_leaves(faiss::Index*& root);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <string>
 
 #include "faiss_ext/error.h"
@@ -39,6 +40,16 @@ void check_vectors(faiss::idx_t n, const float* x, size_t d, const char* action)
         "cannot %s row %d: it holds %g in column %d, and a vector must be finite and shorter than "
         "%g. Nothing was changed",
         action, row, *worst, worst - x, kMaxLength);
+  }
+}
+
+void normalise(size_t n, float* x, size_t d) {
+  for (const float* end = x + n * d; x < end; x += d) {
+    // In doubles, where the square of any float fits.
+    const double length2 =
+        std::transform_reduce(x, x + d, 0.0, std::plus(), [](double v) { return v * v; });
+    const double scale = length2 > 0 ? 1 / std::sqrt(length2) : 1;
+    std::transform(x, x + d, x, [scale](float v) { return static_cast<float>(v * scale); });
   }
 }
 

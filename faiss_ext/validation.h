@@ -18,6 +18,9 @@ bool is_usable(const float* x, size_t d);
 /// Throws, naming the first row that is not usable. `action` is "add", "train on" and so on.
 void check_vectors(faiss::idx_t n, const float* x, size_t d, const char* action);
 
+/// Scales each row to length 1, however long or short. A row of zeros stays so.
+void normalise(size_t n, float* x, size_t d);
+
 /// Throws for a row that the index's codes may be unable to hold, however they are trained.
 void check_before_training(const faiss::IndexIVF& ivf, faiss::idx_t n, const float* x);
 

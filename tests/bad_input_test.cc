@@ -87,7 +87,7 @@ TEST(Factory, GivesOurClassOnlyForOurToken) {
   EXPECT_EQ(type_of("IVF4,Flat,APS0.5"), typeid(IndexIVFFlatAPS));
   EXPECT_EQ(type_of("IVF4,Flat"), typeid(faiss::IndexIVFFlat));
   EXPECT_EQ(
-      get_recall_target(IndexPtr(faiss_aps::index_factory(8, "PCA4,IVF4,APS0.9,RFlat")).get()),
+      get_recall_target(IndexPtr(faiss_aps::index_factory(8, "PCA8,IVF4,APS0.9,RFlat")).get()),
       0.9F);
 }
 

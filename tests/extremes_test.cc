@@ -59,6 +59,49 @@ TEST(Extremes, EachValueAndIdIsFoundOrRefusedByRow) {
   }
 }
 
+TEST(Extremes, EachValueSurvivesEachTransformOrIsRefusedByRow) {
+  const Vectors base = gauss(300);
+  for (const char* prefix : {"L2norm", "RR16,L2norm", "PCA8", "PCAW16", "ITQ", "Pad20"}) {
+    const IndexPtr made(
+        faiss_aps::index_factory(kD, absl::StrCat("Maintain,", prefix, ",IVF,APS").c_str()));
+    Vectors bad = base.slice(0, base.rows);
+    bad[1][3] = 1e20F;
+    EXPECT_THAT(error_of([&] { made->train(bad.n(), bad[0]); }), HasSubstr("row 1")) << prefix;
+    made->train(base.n(), base[0]);
+    made->add(base.n(), base[0]);
+    const IndexPtr index = loaded(saved(*made));
+    EXPECT_THAT(error_of([&] { index->add(2, bad[0]); }), HasSubstr("row 1")) << prefix;
+    ASSERT_EQ(index->ntotal, base.n());
+    for (const float length : {1e-40F, 1e-25F, 1e16F}) {
+      Vectors row = gauss(1, index->ntotal);
+      const Vectors direction = row.slice(0, 1);
+      for (float& value : row.values) value *= length;
+      index->add(1, row[0]);
+      const bool by_direction = std::string_view(prefix).ends_with("L2norm");
+      const Answer found = search(*index, by_direction ? direction : row, 2, at(1));
+      // Two very short rows are as near as floats can tell, unless they are normalised.
+      EXPECT_THAT(std::span(found.labels[0], by_direction ? 1 : 2),
+                  testing::Contains(index->ntotal - 1))
+          << prefix << length;
+    }
+  }
+}
+
+TEST(Extremes, CodesHoldShortVectorsAsWellAsOthersByInnerProduct) {
+  Data data{gauss(4200), gauss(300, 2), faiss::METRIC_INNER_PRODUCT};
+  normalise(data.base);
+  const Truth truth = data.truth(10);
+  for (const char* description : {"Maintain,IVF,SQ8", "IVF16,PQ8x4np,APS"}) {
+    const auto recall = [&](float length) {
+      Data scaled{data.base.slice(0, data.base.rows), {}, data.metric};
+      for (float& value : scaled.base.values) value *= length;
+      const IndexPtr index = loaded(saved(*build(scaled, description)));
+      return cli::mean(truth.recalls(search(*index, data.queries, 10).labels));
+    };
+    EXPECT_GE(recall(0.01F), recall(1) - 0.03) << description;
+  }
+}
+
 TEST(Extremes, AMergeRefusesIdsThatOverflow) {
   for (const char* description : {"IVF4,APS", "Maintain,IVF,APS"}) {
     const IndexPtr source = build({gauss(200)}, description);

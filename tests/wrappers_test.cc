@@ -243,8 +243,22 @@ TEST_F(Refined, TheStatisticsSayWhenTheOriginalsAreNotTheReference) {
   EXPECT_TRUE(reaches(recalls(*coded), 0.95));
   dynamic_cast<faiss::IndexRefine&>(*coded).refine_index->reconstruct_n(0, 2 * kN, data_.base[0]);
   EXPECT_TRUE(reaches(data_.truth(kK).recalls(search(*coded, data_.queries, kK).labels), 0.95));
-  EXPECT_THAT(statistics(filled("PCA8,IVF32,PQ4x4np,APS,RFlat").get()).reference,
-              HasSubstr("after a lossy transform"));
+}
+
+TEST_F(Refined, ATargetIsRefusedBehindALossyTransformButSavedFilesStillSearch) {
+  const auto refused = HasSubstr("drops dimensions");
+  for (const char* description : {"PCA8,IVF32,APS,RFlat", "Maintain,PCAW16,IVF,SQ8,RFlat"})
+    EXPECT_THAT(error_of([&] { filled(description); }), refused);
+  const IndexPtr stock = filled("PCA8,IVF32,Flat,RFlat");
+  EXPECT_THAT(error_of([&] { upgrade(stock.get()); }), refused);
+
+  const IndexPtr inner = filled("PCA8,IVF32,APS");
+  const faiss::IndexRefineFlat refine(inner.get(), data_.base[0]);
+  const IndexPtr old = loaded(saved(refine));
+  EXPECT_THAT(search(*old, data_.queries, kK).labels.values, Each(testing::Ge(0)));
+  EXPECT_THAT(statistics(old.get()).reference, HasSubstr("after a lossy transform"));
+  EXPECT_THAT(error_of([&] { set_recall_target(old.get(), 0.9F); }), refused);
+  EXPECT_THAT(error_of([&] { search(*old, data_.queries, kK, at(0.9F)); }), refused);
 }
 
 TEST_F(Refined, ARefusedAddChangesNothing) {

@@ -24,23 +24,14 @@ bool has_ours(const faiss::Index* index) {
   return index != nullptr && !find_adaptive(const_cast<faiss::Index*>(index)).empty();
 }
 
-bool can_upgrade(const faiss::Index* index) {
-  const std::vector<Leaf> found = leaves_of(index);
-  if (found.size() != 1 || !has_subclass(*found[0].index)) return false;
-  try {
-    check_space(*found[0].index);
-    return true;
-  } catch (const faiss::FaissException&) {
-    return false;
-  }
-}
-
 // With FAISS_APS_UPGRADE=1, plain IVFFlat and IVFPQ strings get a recall target.
 faiss::Index* make(int d, const char* description, faiss::MetricType metric) {
   std::unique_ptr<faiss::Index> index(faiss_aps::index_factory(d, description, metric));
   const char* upgrades = std::getenv("FAISS_APS_UPGRADE");
-  if (upgrades != nullptr && std::string_view(upgrades) == "1" && can_upgrade(index.get()))
+  if (upgrades != nullptr && std::string_view(upgrades) == "1" && can_upgrade(*index)) {
     edit_leaf(index, replace_leaf);
+    adapt_wrappers(index);
+  }
   return index.release();
 }
 

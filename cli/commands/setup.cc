@@ -1,5 +1,6 @@
 // Makes, fills and calibrates an index as the options ask.
 #include "cli/commands/setup.h"
+#include "api/upgrade.h"
 
 #include <absl/strings/str_cat.h>
 #include <faiss/IndexPreTransform.h>
@@ -49,7 +50,9 @@ IndexPtr make_index(const BuildOptions& options, size_t d) {
   auto cosine = std::make_unique<faiss::IndexPreTransform>(index.release());
   cosine->own_fields = true;
   cosine->prepend_transform(new faiss::NormalizationTransform(cosine->d));
-  return cosine;
+  index = std::move(cosine);
+  adapt_wrappers(index);
+  return index;
 }
 
 void add_rows(faiss::Index& index, const Vectors& rows, const idx_t* ids) {

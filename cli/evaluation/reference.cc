@@ -2,13 +2,13 @@
 #include "cli/evaluation/reference.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <faiss/utils/distances.h>
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <utility>
 
+#include "api/support.h"
 #include "cli/reject.h"
 
 namespace faiss_aps::cli {
@@ -132,7 +132,7 @@ class FileVectors final : public Reference {
 
   Vectors read(size_t first, size_t count) const {
     Vectors rows = file_.read<float>(first, count);
-    if (normalise_) faiss::fvec_renorm_L2(rows.columns, rows.rows, rows[0]);
+    if (normalise_) faiss_aps::normalise(rows.rows, rows[0], rows.columns);
     return rows;
   }
 

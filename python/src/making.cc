@@ -75,12 +75,9 @@ void upgrade_root(Root& root) {
   root.reset(upgraded);
 }
 
-bool can_upgrade(Handle& handle) {
+bool is_upgradable(Handle& handle) {
   bool can = false;
-  handle.read([&](Index& root) {
-    const auto* ivf = find_layer<faiss::IndexIVF>(root);
-    can = ivf != nullptr && ivf->metric_type <= faiss::METRIC_L2 && has_subclass(*ivf);
-  });
+  handle.read([&](Index& root) { can = can_upgrade(root); });
   return can;
 }
 
@@ -139,7 +136,7 @@ void bind_making(nb::module_& module, HandleClass& handle) {
              self.read([&](Index& root) { faiss_aps::write_index(&root, file.c_str()); });
            })
       .def("clone", [](Handle& self) { return new Handle(copy_of(self)); })
-      .def("can_upgrade", can_upgrade)
+      .def("can_upgrade", is_upgradable)
       .def("upgrade", [](Handle& self) { self.edit(upgrade_root); })
       .def("wrap_in_maintained", [](Handle& self) { self.edit(wrap_in_maintained); })
       .def("wrap_in_id_map", [](Handle& self, bool reconstructs) {

@@ -1,5 +1,4 @@
 #include <faiss/index_io.h>
-#include <faiss/utils/distances.h>
 #include <faiss_aps/maintenance.h>
 #include <omp.h>
 
@@ -39,7 +38,7 @@ NB_MODULE(_core, module) {
   module.def(
       "normalize",
       [](const Array<float, 2>& x) {
-        Unlocked::run([&](Unlocked&) { faiss::fvec_renorm_L2(x.shape(1), x.shape(0), x.data()); });
+        Unlocked::run([&](Unlocked&) { faiss_aps::normalise(x.shape(0), x.data(), x.shape(1)); });
       },
       nb::arg().noconvert());
 }

@@ -73,6 +73,8 @@ def test_the_switch_upgrades_plain_strings(tmp_path):
     program = """
 assert recall(filled("IVF64,Flat")) >= 0.94
 assert is_ours(filled("IVF16,PQ4x4np"))
+assert recall(filled("IVF16,PQ4x4np,RFlat")) >= 0.94
+assert not is_ours(filled("PCA4,IVF16,Flat,RFlat"))
 assert not is_ours(filled("IVF16,SQ8")) and not is_ours(filled("Flat"))
 assert not is_ours(faiss.index_factory(12, "IVF16,Flat", faiss.METRIC_L1))
 """

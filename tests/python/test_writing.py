@@ -68,3 +68,14 @@ def test_removal_that_would_abort_faiss_is_refused_until_upgraded(base):
     faiss_aps.upgrade(index)
     assert [index.remove_ids([id]) for id in (1000, 1001)] == [1, 1]
     assert (index.search(base[2:500], 1)[1].ravel() == 1000 + np.arange(2, 500)).all()
+
+
+def test_rows_of_any_length_are_normalised_or_refused(base):
+    index = faiss_aps.index_factory(D, "Maintain,L2norm,IVF,APS", faiss_aps.METRIC_INNER_PRODUCT)
+    index.add(base[:100] * np.float32(1e-25))
+    long = base[:100] * np.float32(1e20)
+    with pytest.raises(RuntimeError, match="row 0"):
+        index.add(long)
+    np.testing.assert_allclose(index.search(long, 1, recall_target=1)[0], 1, rtol=1e-5)
+    faiss_aps.normalize_L2(long)
+    np.testing.assert_allclose(np.linalg.norm(long, axis=1), 1, rtol=1e-5)
