@@ -1,9 +1,14 @@
 #include "capi/filter.h"
 
+#include <faiss/IndexIDMap.h>
 #include <omp.h>
 
 #include <atomic>
+#include <mutex>
+#include <vector>
 
+#include "api/through.h"
+#include "api/wrappers.h"
 #include "capi/call.h"
 
 namespace faiss_aps::capi {
@@ -12,6 +17,7 @@ namespace {
 struct CallbackFilter final : faiss::IDSelector {
   FaissApsFilterCallback callback;
   void* context;
+  int level = 0;  // of OpenMP's nesting, where it is safe to throw
   mutable std::atomic<uint64_t> failures = 0;
 
   CallbackFilter(FaissApsFilterCallback test, void* its_context)
@@ -21,8 +27,24 @@ struct CallbackFilter final : faiss::IDSelector {
     const int answer = callback(context, id);
     if (answer >= 0) return answer > 0;
     // An exception that left one of FAISS's parallel loops would end the process.
-    if (omp_get_level() == 0) fail("the filter's callback returned %d for id %d", answer, id);
+    if (omp_get_level() == level) fail("the filter's callback returned %d for id %d", answer, id);
     ++failures;
+    return false;
+  }
+};
+
+// Passes nothing, and notes the ids that another selector passes.
+struct Recorder final : faiss::IDSelector {
+  const faiss::IDSelector& selector;
+  mutable std::mutex mutex;
+  mutable std::vector<faiss::idx_t> ids;
+
+  explicit Recorder(const faiss::IDSelector& other) : selector(other) {}
+
+  bool is_member(faiss::idx_t id) const override {
+    if (!selector.is_member(id)) return false;
+    const std::scoped_lock lock(mutex);
+    ids.push_back(id);
     return false;
   }
 };
@@ -43,6 +65,19 @@ void with_filter(const faiss::IDSelector* selector, absl::FunctionRef<void()> wo
   work();
   if (filter != nullptr && filter->failures != before)
     fail("the filter's callback returned a negative value");
+}
+
+size_t remove_filtered(faiss::Index& index, const faiss::IDSelector& selector) {
+  const auto* filter = dynamic_cast<const CallbackFilter*>(&selector);
+  if (filter == nullptr) return through::remove(index, selector);
+  CallbackFilter own(filter->callback, filter->context);
+  own.level = omp_get_level();
+  // Ours ask about every id first, on this thread. FAISS's remove as they ask.
+  if (adaptive_in(index) != nullptr && find_layer<faiss::IndexIDMap>(index) == nullptr)
+    return through::remove(index, own);
+  const Recorder passed(own);
+  with_filter(&own, [&] { through::remove(index, passed); });
+  return through::remove(index, faiss::IDSelectorBatch(passed.ids.size(), passed.ids.data()));
 }
 
 extern "C" {

@@ -56,10 +56,8 @@ int faiss_aps_remove_ids(FaissApsIndex* index, const FaissApsFilter* filter, siz
                          FaissApsCall* call) {
   return with_rows(index, 0, nullptr, call, [&](faiss::Index& target) {
     const auto* selector = reinterpret_cast<const faiss::IDSelector*>(required(filter, "filter"));
-    with_filter(selector, [&] {
-      const size_t count = through::remove(target, *selector);
-      if (removed != nullptr) *removed = count;
-    });
+    const size_t count = remove_filtered(target, *selector);
+    if (removed != nullptr) *removed = count;
   });
 }
 

@@ -13,6 +13,11 @@ static int failing_filter(void* context, int64_t id) {
   return id % 2 == 0 ? 1 : -7;
 }
 
+static int even_filter(void* context, int64_t id) {
+  (void)context;
+  return id % 2 == 0;
+}
+
 static int failing_original(void* context, int64_t id, float* vector) {
   memcpy(vector, base[id - FIRST_ID], sizeof base[0]);
   return *(const int*)context;
@@ -102,6 +107,11 @@ static void survives_a_failing_filter(const char* description) {
   CHECK(faiss_aps_ntotal(index) == ROWS && recall(index, NULL, NULL) >= 0.93);
   faiss_aps_parameters_free(parameters);
   faiss_aps_filter_free(filter);
+  size_t removed = 0;
+  OK(faiss_aps_filter_callback(&filter, even_filter, NULL, &call));
+  OK(faiss_aps_remove_ids(index, filter, &removed, &call));
+  CHECK(removed == ROWS / 2 && faiss_aps_ntotal(index) == ROWS / 2);
+  faiss_aps_filter_free(filter);
   faiss_aps_free(index);
 }
 
@@ -137,6 +147,15 @@ static void guards_stock_indexes(void) {
   faiss_aps_free(index);
 }
 
+static void refuses_what_a_transform_would_hide(void) {
+  FaissApsIndex* index = filled("L2norm,IVF64,APS");
+  float row[sizeof base[0] / sizeof(float)] = {1e20F};
+  const int64_t id = 1;
+  REFUSED(faiss_aps_add_with_ids(index, 1, row, &id, &call), "row 0");
+  REFUSED(faiss_aps_upsert(index, 1, row, &id, &call), "row 0");
+  faiss_aps_free(index);
+}
+
 static void cancels(FaissApsIndex* index) {
   int polls = 1;
   FaissApsCall brief = {counts_down, &polls, ""};
@@ -157,10 +176,13 @@ int main(void) {
   faiss_aps_free(index);
   survives_failing_originals();
   guards_stock_indexes();
+  refuses_what_a_transform_would_hide();
   for (int threads = 1; threads <= 2; ++threads) {
     OK(faiss_aps_set_default_max_threads(threads, &call));
     survives_a_failing_filter("IVF64,APS");
     survives_a_failing_filter("IDMap,Flat");
+    survives_a_failing_filter("IDMap,IVF64,APS");
+    survives_a_failing_filter("IVF1,Flat");
   }
   return 0;
 }
