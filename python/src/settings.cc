@@ -41,6 +41,13 @@ float target_of(Index& root) {
   return get_recall_target(&root);
 }
 
+void set_nprobe(Handle& handle, size_t nprobe) {
+  handle.edit([&](Root& root) {
+    ivf_in(*root).nprobe = nprobe;
+    if (Adaptive* ours = adaptive_in(*root)) ours->set_nprobe(nprobe);
+  });
+}
+
 void set_direct_map_type(Handle& handle, int type) {
   if (type < faiss::DirectMap::NoMap || type > faiss::DirectMap::Hashtable)
     refuse("direct map type %d is none of DirectMap.NoMap, Array and Hashtable", type);
@@ -55,7 +62,6 @@ void set_direct_map_type(Handle& handle, int type) {
 
 void bind_settings(HandleClass& handle) {
   bind_field(handle, "verbose", itself, &Index::verbose);
-  bind_field(handle, "nprobe", ivf_in, &faiss::IndexIVF::nprobe);
   bind_field(handle, "max_codes", ivf_in, &faiss::IndexIVF::max_codes);
   bind_field(handle, "confidence", settings_in, &Adaptive::confidence);
   bind_field(handle, "adaptive", settings_in, &Adaptive::adaptive);
@@ -70,6 +76,7 @@ void bind_settings(HandleClass& handle) {
       .def_prop_ro("code_size", getter([](Index& root) { return ivf_in(root).code_size; }))
       .def_prop_ro("is_maintained",
                    getter([](Index& root) { return find_layer<IndexMaintained>(root) != nullptr; }))
+      .def_prop_rw("nprobe", getter([](Index& root) { return ivf_in(root).nprobe; }), set_nprobe)
       .def_prop_rw("background", &Handle::background, &Handle::set_background)
       .def_prop_rw("recall_target", getter(target_of),
                    [](Handle& self, float target) {

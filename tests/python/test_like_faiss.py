@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import faiss_aps
-from support import D, floor, recall
+from support import D, floor, nearest, recall
 
 
 def ivf_program(lib, base, queries, description):
@@ -133,6 +133,31 @@ def test_from_faiss_keeps_the_stock_answers(base, queries, description):
     if hasattr(ours, "adaptive"):
         ours.adaptive, ours.nprobe = False, 1
     assert recall(ours.search(queries, 5)[1], stock.search(queries, 5)[1]) > 0.98
+
+
+def test_to_faiss_follows_the_audits_of_unlike_queries(base):
+    index = faiss_aps.index_factory(D, "IVF128,APS")
+    index.train(base)
+    index.add(base)
+    unlike = 0.05 * np.random.default_rng(1).standard_normal((3500, D), dtype=np.float32)
+    truth = nearest(base, unlike[3000:], 10)
+
+    def stock_recall():
+        return recall(faiss_aps.to_faiss(index).search(unlike[3000:], 10)[1], truth)
+
+    assert stock_recall() < floor(0.95)
+    for batch in np.split(unlike[:3000], 300):
+        index.search(batch, 10)
+    assert stock_recall() >= floor(0.95)
+
+
+def test_an_nprobe_that_equals_ours_is_the_users(base):
+    index = faiss_aps.index_factory(D, "IVF64,APS")
+    index.train(base)
+    index.add(base[:100])
+    index.nprobe = chosen = index.nprobe
+    index.add(base)
+    assert index.nprobe == chosen > 1
 
 
 def test_to_faiss_does_not_drop_vectors_that_wait_for_training(base):
