@@ -8,13 +8,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ids
+from .._arrays import Floats, Ids
 from .._classes import index_factory
 from ._files import new_file, sync_folder
 from ._journal import Journal
 
 MANIFEST = "index.json"
 VERSION = 1
+MAX_LENGTH = 1e18  # the library's limit on a vector
+MAX_HALF = 65504 / 2  # SQfp16 holds a value less its centroid's, which may lie opposite.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,20 @@ class Layout:
         if (version := fields.pop("version")) != VERSION:
             raise ValueError(f"{storage} has version {version}, and this faiss-aps reads {VERSION}")
         return cls(**fields)
+
+    def check_rows(self, x: Floats) -> None:
+        """Refuse each row that a shard might, whatever it has been trained on."""
+        lengths = np.sqrt(np.einsum("ij,ij->i", x, x))
+        usable, rule = lengths <= MAX_LENGTH, f"be finite and shorter than {MAX_LENGTH}"
+        tokens = [token.strip() for token in self.description.split(",")]
+        if usable.all() and "SQfp16" in tokens and "L2norm" not in tokens:
+            if all(token.startswith(("Maintain", "IDMap", "IVF", "SQ", "APS")) for token in tokens):
+                usable, rule = abs(x).max(axis=1) <= MAX_HALF, f"hold no value above {MAX_HALF:g}"
+            else:  # A transform may subtract a mean, and turn all of the length onto one axis.
+                usable, rule = lengths <= MAX_HALF / 2, f"be shorter than {MAX_HALF / 2:g}"
+            rule += " for SQfp16: scale the vectors down, or use SQbf16"
+        if not usable.all():
+            raise ValueError(f"row {np.argmin(usable)} must {rule}. Nothing was changed")
 
     def rows_by_shard(self, ids: Ids) -> dict[int, NDArray[np.intp]]:
         """Group rows by their id's shard, keeping their order."""

@@ -21,7 +21,6 @@ from ._records import selector_to_record
 
 DEFAULT_TIMEOUT = 600.0  # seconds: enough for a large shard to be loaded on another node
 MOST_SHARDS = 4096  # Each query goes to all of them.
-MAX_LENGTH = 1e18  # the library's limit on a vector
 
 
 class ShardedIndex:
@@ -245,12 +244,7 @@ class ShardedIndex:
     def _storable(self, x: ArrayLike) -> Floats:
         """Refuse here what one shard would refuse after the others had taken their part."""
         x = self._vectors(x)
-        usable = np.einsum("ij,ij->i", x, x) <= MAX_LENGTH**2
-        if not usable.all():
-            raise ValueError(
-                f"row {np.argmin(usable)} must be finite and shorter than {MAX_LENGTH}. "
-                "Nothing was changed"
-            )
+        self._layout.check_rows(x)
         return x
 
 

@@ -253,3 +253,14 @@ def test_creation_is_refused_where_it_would_do_harm(folder, tmp_path):
     with pytest.raises(RuntimeError, match=r"ray\.init"):
         ShardedIndex(D, tmp_path / "new", 2)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("description", ["Maintain,IVF,SQfp16", "Maintain,RR32,IVF,SQfp16"])
+def test_what_half_floats_may_not_hold_is_refused_before_any_shard_is_asked(description):
+    index = ShardedIndex.__new__(ShardedIndex)  # It has no actors to ask.
+    index._layout = Layout(D, description, 1, 2)
+    x = np.full((3, D), 1000, np.float32)
+    index._layout.check_rows(x)
+    x[2, 5] = -4e4
+    with pytest.raises(ValueError, match=r"row 2 .* SQfp16"):
+        index.add_with_ids(x, [1, 2, 3])
