@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <atomic>
 #include <csignal>
 #include <filesystem>
 #include <utility>
@@ -19,29 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::atomic<int> pending_signal = 0;
-
-// Puts off the signals that end a program until the temporary file has been removed.
-class SignalDelay {
- public:
-  SignalDelay() {
-    for (size_t i = 0; i < kSignals.size(); ++i) {
-      before_[i] = std::signal(kSignals[i], [](int number) { pending_signal = number; });
-      if (before_[i] == SIG_IGN) std::signal(kSignals[i], SIG_IGN);  // as under nohup
-    }
-  }
-  ~SignalDelay() {
-    for (size_t i = 0; i < kSignals.size(); ++i) std::signal(kSignals[i], before_[i]);
-    if (pending_signal != 0) std::raise(pending_signal);
-  }
-  SignalDelay(const SignalDelay&) = delete;
-  SignalDelay& operator=(const SignalDelay&) = delete;
-
- private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
-  std::array<void (*)(int), kSignals.size()> before_{};
-};
-
 // Passes bytes on to another writer, and counts them.
 struct CountingWriter : faiss::IOWriter {
   faiss::IOWriter& out;
@@ -50,7 +25,6 @@ struct CountingWriter : faiss::IOWriter {
   CountingWriter(faiss::IOWriter& to, size_t& count) : out(to), bytes(count) { name = to.name; }
 
   size_t operator()(const void* data, size_t size, size_t items) override {
-    if (pending_signal != 0) reject("interrupted");
     if (size * items > 0 && out(data, size, items) != items)
       reject("cannot write \"%s\": %s", name, std::generic_category().message(errno));
     bytes += size * items;
@@ -86,7 +60,6 @@ Output::Output(std::string path, const std::vector<std::string>& inputs, bool re
 
 size_t Output::write(absl::FunctionRef<void(faiss::IOWriter&)> fill) const {
   std::signal(SIGXFSZ, SIG_IGN);  // Past a limit on file size, the write then fails cleanly.
-  const SignalDelay delay;
   const Progress progress("writing");
   size_t bytes = 0;
   replace_file(path_, [&](faiss::IOWriter& file) {
