@@ -98,14 +98,15 @@ void Adaptive::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kMinQueries, n);
   const ThreadLimit limit(max_threads);
   core_->refresh();
-  ModelPtr model = core_->calibrate({queries, static_cast<size_t>(n * ivf().d)});
+  ModelPtr model = core_->recalibration.calibrate(core_->recall.model().caps,
+                                                  {queries, static_cast<size_t>(n * ivf().d)});
   core_->recall.staleness.epoch = 0;
   core_->install(std::move(model));
 }
 
 void Adaptive::resync() {
   core_->storage.close();
-  core_->recall.staleness.changes += core_->recall.staleness.calibrated_size;
+  core_->recall.staleness.changes += core_->recall.staleness.calibrated_size + 1;
   core_->refresh();
 }
 
@@ -120,7 +121,7 @@ void Adaptive::set_probe_options(const ProbeOptions& options) {
   core_->refresh();
   const probe::Caps caps(options, ivf().d);
   if (core_->storage.is_open()) {
-    core_->install(core_->recall.calibrate(caps, {}, core_->fidelity->standing()));
+    core_->install(core_->recalibration.calibrate(caps));
   } else {
     core_->recall.restore(std::make_shared<RecallModel>(caps));
   }

@@ -3,6 +3,8 @@
 #include "faiss_ext/recall/code_ceiling.h"
 #include "faiss_ext/runtime/parallel.h"
 
+#include <cmath>
+
 namespace faiss_aps {
 
 Core::Core(faiss::IndexIVF& index, Adaptive& its_settings, std::unique_ptr<Codec> codec)
@@ -22,7 +24,7 @@ void Core::refresh() {
   const ThreadLimit limit(settings.max_threads);
   owes_calibration_ = true;
   catch_up();
-  if (observer == nullptr && recall.calibration_is_due()) install(calibrate());
+  if (observer == nullptr) install(recalibration.advance(INFINITY));
   storage.detector.accept();
   owes_calibration_ = false;
 }
@@ -45,13 +47,23 @@ void Core::note_write(size_t changes, size_t moves) {
   if (ivf.nprobe == 1)
     nprobe.publish(aim(), recall.model().measured.fixed_recall, recall.staleness.calibrated_nlist);
   if (storage.is_open()) storage.detector.accept();
-  // The write itself is done, so a calibration that fails must not make it look undone.
-  owes_calibration_ = observer == nullptr && recall.calibration_is_due();
-  // The stock search needs none, so there it is left to the first call that does.
-  if (settings.adaptive) prepare();
+  // The stock search needs no model, so there it is left to the first call that does.
+  owes_calibration_ = observer == nullptr && recalibration.is_due();
+  if (!settings.adaptive) return;
+  try {
+    if (observer == nullptr && storage.detector.is_quiet()) {
+      install(recalibration.advance(static_cast<double>(changes)));
+      owes_calibration_ = false;
+    }
+    refresh();
+  } catch (const std::exception&) {
+    storage.detector.distrust();  // The write itself is done, and must not look undone.
+  }
 }
 
 void Core::install(ModelPtr model) {
+  if (!model) return;
+  recalibration.abandon();
   recall.install(std::move(model));
   searchers.release();  // Its deepest ground-truth searches leave megabytes of scratch.
   review();

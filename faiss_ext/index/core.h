@@ -5,7 +5,7 @@
 #include "faiss_aps/adaptive.h"
 #include "faiss_ext/index/ids.h"
 #include "faiss_ext/index/nprobe.h"
-#include "faiss_ext/recall/recall.h"
+#include "faiss_ext/recall/recalibration.h"
 #include "faiss_ext/search/batch.h"
 
 namespace faiss_aps {
@@ -21,6 +21,7 @@ class Core {
   SearcherPool searchers{storage};
   Recall recall{storage, searchers, settings};
   const std::unique_ptr<Fidelity> fidelity;
+  Recalibration recalibration{storage, searchers, recall, *fidelity};
   BatchRunner batches{storage, searchers};
   NprobePolicy nprobe{ivf, settings};
   IdPolicy ids;
@@ -36,10 +37,7 @@ class Core {
   /// Ends a write of so many vectors.
   void note_write(size_t changes, size_t moves = 0);
 
-  /// Safe during searches. See Recall::calibrate().
-  ModelPtr calibrate(std::span<const float> queries = {}) const {
-    return recall.calibrate(recall.model().caps, queries, fidelity->standing());
-  }
+  /// Does nothing with null.
   void install(ModelPtr model);
   /// Tells the other parts of a new model or target.
   void review();

@@ -48,7 +48,8 @@ void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals) 
                                     std::move(state.measured), std::move(state.calibration)),
       state.learned);
   core.fidelity->restore(std::move(state.fidelity));
-  if (core.observer == nullptr && core.recall.calibration_is_due()) core.install(core.calibrate());
+  if (core.observer == nullptr && core.recalibration.is_urgent())
+    core.install(core.recalibration.advance(0));
   core.storage.detector.accept();
 }
 

@@ -6,7 +6,6 @@
 
 #include "faiss_ext/probe/regression.h"
 #include "faiss_ext/probe/table_by_k.h"
-#include "faiss_ext/runtime/parallel.h"
 
 namespace faiss_aps::probe {
 namespace {
@@ -44,13 +43,21 @@ size_t useful_depth(std::span<const GroundTruth> ground_truths, size_t k) {
   return *at + 1;
 }
 
-Weights fit(std::span<const GroundTruth> ground_truths, size_t k, const Caps& caps) {
-  const size_t depth = useful_depth(ground_truths, k);
-  const YieldModel by_rank{fit_yield({})};
+// The work on one query grows with its k.
+double cost(size_t k) { return 1 + static_cast<double>(k) / 50; }
+
+Job fit(std::span<const GroundTruth> truths, Row& row, const Caps& caps, Budget& budget) {
+  const size_t depth = useful_depth(truths, row.k);
+  const YieldModel by_rank{prior_weights()};
+  std::vector<std::vector<Example>> each(truths.size());
+  const auto collect = [&](size_t i) {
+    collect_examples(truths[i], row.k, depth, caps, by_rank, i, each[i]);
+  };
+  co_await budget.for_each(truths.size(), collect, cost(row.k) / 4);
   std::vector<Example> examples;
-  for (const GroundTruth& ground_truth : ground_truths)
-    collect_examples(ground_truth, k, depth, caps, by_rank, examples);
-  return fit_yield(examples);
+  for (const std::vector<Example>& own : each)
+    examples.insert(examples.end(), own.begin(), own.end());
+  co_await fit_yield(examples, row.weights, budget);
 }
 
 void summarise(std::span<const Trace> traces, Row& row) {
@@ -70,10 +77,9 @@ void summarise(std::span<const Trace> traces, Row& row) {
 
 }  // namespace
 
-Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
-                      const GroundTruthSearch& ground_truth) {
+Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, float reach,
+              const Caps& caps, GroundTruthSearch ground_truth, Budget& budget) {
   const auto share = [&](size_t count) { return std::min(light ? count / 3 : count, queries); };
-  Calibration made;
   std::vector<std::vector<Trace>> traces;
   for (const RowPlan& plan : kPlans) {
     if (2 * plan.k > vectors) break;
@@ -81,35 +87,38 @@ Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, c
     traces.emplace_back(share(plan.measured));
   }
   const size_t rows = made.by_k.size();
-  const auto ground_truth_for = [&](size_t i) {
+  const auto top_k = [&](size_t i) {
     size_t top = rows - 1;
     while (i >= traces[top].size()) --top;
-    return ground_truth(i, ground_truth_depth({kPlans[top].k}), reach);
+    return kPlans[top].k;
   };
+  const auto search = [&](size_t i) {
+    return ground_truth(i, ground_truth_depth({top_k(i)}), reach);
+  };
+  const auto cost_of = [&](size_t i) { return cost(top_k(i)); };
 
-  // ground-truth searches are large, so only those that fit the weights are kept until the weights
-  // are known.
+  // Ground truths are large, so only those that fit the weights are kept until the weights are
+  // known.
   std::vector<GroundTruth> kept(share(kPlans[0].fitted));
   // The pilots are the last of them, which ask for the fewest neighbours.
   const size_t others = kept.size() - std::min(kept.size(), kPilots);
-  parallel_for(kept.size() - others,
-               [&](size_t i) { kept[others + i] = ground_truth_for(others + i); });
+  const auto keep = [&](size_t i) { kept[i] = search(i); };
+  const auto keep_pilot = [&](size_t i) { keep(others + i); };
+  co_await budget.for_each(kept.size() - others, keep_pilot);
   for (const GroundTruth& pilot : std::span(kept).subspan(others))
     made.needed_reach = std::max(made.needed_reach, pilot.needed_reach());
   reach = std::min(reach, GroundTruthRule::reach_after(made.needed_reach));
-  parallel_for(others, [&](size_t i) { kept[i] = ground_truth_for(i); });
-  parallel_for(rows, [&](size_t r) {
-    const auto sample = std::span(kept).first(share(kPlans[r].fitted));
-    made.by_k[r].weights = fit(sample, kPlans[r].k, caps);
-  });
-  parallel_for(traces[0].size(), [&](size_t i) {
-    const GroundTruth searched = i < kept.size() ? std::move(kept[i]) : ground_truth_for(i);
-    for (size_t r = 0; r < rows && i < traces[r].size(); ++r) {
+  co_await budget.for_each(others, keep, cost_of);
+  for (size_t r = 0; r < rows; ++r)
+    co_await fit(std::span(kept).first(share(kPlans[r].fitted)), made.by_k[r], caps, budget);
+
+  const auto replay = [&](size_t i) {
+    const GroundTruth searched = i < kept.size() ? std::move(kept[i]) : search(i);
+    for (size_t r = 0; r < rows && i < traces[r].size(); ++r)
       traces[r][i] = trace(searched, {kPlans[r].k}, caps, {made.by_k[r].weights});
-    }
-  });
+  };
+  co_await budget.for_each(traces[0].size(), replay, cost_of);
   for (size_t r = 0; r < rows; ++r) summarise(traces[r], made.by_k[r]);
-  return made;
 }
 
 Weights Calibration::weights(size_t k) const {

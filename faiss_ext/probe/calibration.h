@@ -7,6 +7,7 @@
 
 #include "faiss_ext/probe/ground_truth.h"
 #include "faiss_ext/probe/outcomes.h"
+#include "faiss_ext/runtime/job.h"
 
 namespace faiss_aps::probe {
 
@@ -43,13 +44,14 @@ struct Calibration {
   size_t bytes() const;
 };
 
-/// ground-truth searches sample query i. Called from many threads.
+/// Finds the ground truth of sample query i. Called from many threads.
 using GroundTruthSearch = std::function<GroundTruth(size_t i, Wanted depth, float reach)>;
 
 /// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
 /// The first few are searched at `reach`, and show what the others need.
 /// A `light` calibration does a third of the work, for an index whose audits will check it anyway.
-Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
-                      const GroundTruthSearch& ground_truth);
+/// A step of the budget is about one search for a small k. What is passed by reference must last.
+Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, float reach,
+              const Caps& caps, GroundTruthSearch ground_truth, Budget& budget);
 
 }  // namespace faiss_aps::probe

@@ -35,8 +35,9 @@ class GroundTruthReplay final : public Scanner, public StopRule {
   }
 
   /// Makes the replay go `depth` lists deep whatever it finds, and take examples on the way.
-  void take_examples(size_t depth, std::vector<Example>& examples) {
+  void take_examples(size_t depth, size_t phase, std::vector<Example>& examples) {
     depth_ = depth;
+    phase_ = phase;
     examples_ = &examples;
     shares_.resize(ground_truth_.cells.size());
     for (const Neighbour& answer : truth_)
@@ -151,7 +152,7 @@ class GroundTruthReplay final : public Scanner, public StopRule {
   void sample(const Frontier& frontier) {
     constexpr size_t kPerOctave = 2;
     const size_t window = ranker_.scores().size();
-    const size_t phase = examples_->size();
+    const size_t phase = phase_ + examples_->size();
     for (size_t rank = 1; rank < window; ++rank) {
       if (frontier.has(rank)) continue;
       const size_t stride = shares_[rank] > 0 ? 1 : std::bit_ceil(rank + 1) / (2 * kPerOctave) + 1;
@@ -173,6 +174,7 @@ class GroundTruthReplay final : public Scanner, public StopRule {
   std::vector<std::pair<float, RequiredThreshold>> found_;
   Trace trace_;
   size_t depth_ = 0;
+  size_t phase_ = 0;
   std::vector<Example>* examples_ = nullptr;
   std::vector<float> shares_;  // by rank
 };
@@ -247,9 +249,9 @@ Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
 }
 
 void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
-                      const YieldModel& model, std::vector<Example>& examples) {
+                      const YieldModel& model, size_t phase, std::vector<Example>& examples) {
   GroundTruthReplay replay(ground_truth, {k}, caps, model);
-  replay.take_examples(depth, examples);
+  replay.take_examples(depth, phase, examples);
   replay.run();
 }
 

@@ -97,7 +97,8 @@ Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
             const YieldModel& model);
 
 /// Appends a sample of the lists that a search of `depth` lists would weigh, with their true yield.
+/// `phase` varies which are taken.
 void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
-                      const YieldModel& model, std::vector<Example>& examples);
+                      const YieldModel& model, size_t phase, std::vector<Example>& examples);
 
 }  // namespace faiss_aps::probe

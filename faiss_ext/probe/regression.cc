@@ -33,12 +33,6 @@ struct Objective {
 
 Objective evaluate(std::span<const Example> examples, const Vector& weights) {
   Objective sum;
-  for (size_t i = 0; i < kFeatures; ++i) {
-    const double away = weights[i] - prior()[i];
-    sum.loss += kRidge * away * away / 2;
-    sum.gradient[i] = kRidge * away;
-    sum.hessian[i][i] = kRidge;
-  }
   for (const Example& example : examples) {
     Vector x;
     std::ranges::copy(example.features, x.begin());
@@ -56,6 +50,31 @@ Objective evaluate(std::span<const Example> examples, const Vector& weights) {
   return sum;
 }
 
+Job evaluate(std::span<const Example> examples, const Vector& weights, Objective& sum,
+             Budget& budget) {
+  constexpr size_t kPerStep = 400;  // examples
+  std::vector<Objective> parts((examples.size() + kPerStep - 1) / kPerStep);
+  const auto add = [&](size_t part) {
+    const auto rest = examples.subspan(part * kPerStep);
+    parts[part] = evaluate(rest.first(std::min(kPerStep, rest.size())), weights);
+  };
+  co_await budget.for_each(parts.size(), add);
+  sum = {};
+  for (size_t i = 0; i < kFeatures; ++i) {
+    const double away = weights[i] - prior()[i];
+    sum.loss += kRidge * away * away / 2;
+    sum.gradient[i] = kRidge * away;
+    sum.hessian[i][i] = kRidge;
+  }
+  for (const Objective& part : parts) {
+    sum.loss += part.loss;
+    for (size_t i = 0; i < kFeatures; ++i) {
+      sum.gradient[i] += part.gradient[i];
+      for (size_t j = 0; j <= i; ++j) sum.hessian[i][j] += part.hessian[i][j];
+    }
+  }
+}
+
 // Solves a x = b by Cholesky's method. To LAPACK, our lower triangle is the upper.
 Vector solve(Matrix a, Vector b) {
   const int n = kFeatures;
@@ -67,11 +86,19 @@ Vector solve(Matrix a, Vector b) {
 
 }  // namespace
 
-Weights fit_yield(std::span<const Example> examples) {
+Weights prior_weights() {
+  Weights weights;
+  std::ranges::copy(prior(), weights.begin());
+  return weights;
+}
+
+Job fit_yield(std::span<const Example> examples, Weights& fitted, Budget& budget) {
   constexpr int kMaxSteps = 20;
   constexpr double kSettled = 1e-3;  // of the loss
   Vector weights = prior();
-  Objective here = evaluate(examples, weights);
+  Objective here;
+  Objective there;
+  co_await evaluate(examples, weights, here, budget);
   double length = 1;
   for (int step = 0; step < kMaxSteps; ++step) {
     const Vector newton = solve(here.hessian, here.gradient);
@@ -80,7 +107,7 @@ Weights fit_yield(std::span<const Example> examples) {
     if (gain < kSettled * here.loss) break;
     Vector next;
     for (size_t i = 0; i < kFeatures; ++i) next[i] = weights[i] - length * newton[i];
-    const Objective there = evaluate(examples, next);
+    co_await evaluate(examples, next, there, budget);
     if (there.loss < here.loss) {
       weights = next;
       here = there;
@@ -89,9 +116,7 @@ Weights fit_yield(std::span<const Example> examples) {
       length /= 4;
     }
   }
-  Weights fitted;
-  std::ranges::transform(weights, fitted.begin(), [](double w) { return static_cast<float>(w); });
-  return fitted;
+  std::ranges::copy(weights, fitted.begin());
 }
 
 }  // namespace faiss_aps::probe

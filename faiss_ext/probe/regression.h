@@ -4,6 +4,7 @@
 #include <span>
 
 #include "faiss_ext/probe/yield.h"
+#include "faiss_ext/runtime/job.h"
 
 namespace faiss_aps::probe {
 
@@ -14,6 +15,9 @@ struct Example {
 };
 
 /// Logistic regression by Newton steps, drawn weakly towards "yield falls with rank".
-Weights fit_yield(std::span<const Example> examples);
+Job fit_yield(std::span<const Example> examples, Weights& fitted, Budget& budget);
+
+/// Those that it is drawn towards.
+Weights prior_weights();
 
 }  // namespace faiss_aps::probe

@@ -1,171 +1,181 @@
 #include "faiss_ext/recall/calibrator.h"
 
 #include <algorithm>
-#include <mutex>
 #include <numeric>
 
 #include "faiss_ext/recall/measure_codes.h"
-#include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/sampling.h"
 #include "faiss_ext/validation.h"
 
 namespace faiss_aps {
-namespace {
 
-// `nprobe` is kept at a value that meets the target for any k up to this.
-constexpr size_t kFixedK = 100;
-constexpr size_t kFixedQueries = 300;
-
-}  // namespace
-
-Calibrator::Calibrator(const ListStore& store, Prober& prober, const StandingQueries* standing)
+Calibrator::Calibrator(const ListStore& store, Prober& prober, const Fidelity& fidelity,
+                       const probe::Caps& caps, std::span<const float> queries, bool light)
     : store_(store),
       prober_(prober),
-      standing_(standing != nullptr && standing->speak_for(store.shapes().vectors()) ? standing
-                                                                                     : nullptr),
-      d_(store.centroids().d()) {}
+      fidelity_(fidelity),
+      d_(store.centroids().d()),
+      model_(std::make_shared<RecallModel>(caps)),
+      job_(run(light)) {
+  for (const size_t row : draw_distinct(queries.size() / d_, probe::Calibration::kMaxQueries))
+    vectors_.insert(vectors_.end(), &queries[row * d_], &queries[row * d_] + d_);
+  if (queries.empty()) {
+    draw_sample();
+  } else {
+    reach_ = probe::GroundTruthRule::kFar;
+  }
+  size_ = numbers_.size() + vectors_.size() / d_;
+}
 
-ModelPtr Calibrator::run(const probe::Caps& caps, std::span<const float> queries,
-                         bool light) const {
-  auto model = std::make_shared<RecallModel>(caps);
-  const size_t vectors = store_.shapes().vectors();
-  if (vectors < kMinToCalibrate) return model;
-  // Vectors decoded from lossy codes are not like queries, so they come last.
-  Sample sample = given(queries);
-  if (queries.empty())
-    sample = standing_ != nullptr && store_.originals() == nullptr ? standing() : stored();
-  if (sample.size() == 0) return model;
+ModelPtr Calibrator::advance(double steps) {
+  budget_.steps += steps;
+  list_starts_ = store_.list_starts();
+  locate_sources();
+  return job_.run() ? model_ : nullptr;
+}
 
-  Measurements& measured = model->measured;
+Job Calibrator::run(bool light) {
+  // `nprobe` is kept at a value that meets the target for any k up to this.
+  constexpr size_t kFixedK = 100;
+  const size_t fixed_queries = std::min<size_t>(size_, light ? 150 : 300);
+  if (store_.shapes().vectors() < kMinToCalibrate) co_return;
+
+  if (store_.originals() != nullptr) co_await fit_error_scale();
+  const auto search = [&](size_t i, probe::Wanted depth, float reach) {
+    const Query own = query(i);
+    probe::GroundTruth truth =
+        prober_.ground_truth(*model_, own.vector.data(), depth, reach, own.stored_at);
+    if (i < fixed_queries) count_fixed_hits(own, truth.answers({kFixedK}));
+    return truth;
+  };
+  Measurements& measured = model_->measured;
   measured.longest = store_.shapes().longest();
-  if (store_.originals() != nullptr) fit_error_scale(*model, sample);
-  std::vector<std::vector<uint32_t>> answer_lists(
-      std::min(sample.size(), light ? kFixedQueries / 2 : kFixedQueries));
-  probe::Calibration calibration = probe::calibrate(
-      vectors, sample.size(), light, sample.reach, model->caps,
-      [&](size_t i, probe::Wanted depth, float reach) {
-        probe::GroundTruth searched = ground_truth(*model, sample, i, depth, reach);
-        if (i < answer_lists.size()) {
-          for (const auto& answer : searched.answers({kFixedK}))
-            answer_lists[i].push_back(answer.position.list);
-        }
-        return searched;
-      });
+  probe::Calibration calibration;
+  co_await probe::calibrate(calibration, store_.shapes().vectors(), size_, light, reach_,
+                            model_->caps, search, budget_);
   // Codes rank far worse than sketches do, so the last few answers hide behind very many
   // candidates.
   constexpr float kRerankShare = 0.45F;
   if (store_.originals() != nullptr) calibration.estimate_share = kRerankShare;
-  model->calibration = std::move(calibration);
-  measured.fixed_recall = measure_fixed_recall(sample, answer_lists);
-  if (standing_ != nullptr) {
-    probe::Tuner tuner(model);
-    measured.code_loss = measure_code_loss(*standing_, {store_, prober_, tuner}, Aims::all);
+  model_->calibration = std::move(calibration);
+  {
+    const MutexLock lock(mutex_);
+    double found = 0;
+    for (const double hits : fixed_hits_)
+      measured.fixed_recall.push_back(
+          static_cast<float>((found += hits) / static_cast<double>(fixed_queries)));
   }
-  return model;
+  if (const auto queries = standing()) {
+    probe::Tuner tuner(model_);
+    measured.code_loss = measure_code_loss(*queries, {store_, prober_, tuner}, Aims::all);
+  }
 }
 
-Calibrator::Sample Calibrator::given(std::span<const float> queries) const {
-  Sample sample{.reach = probe::GroundTruthRule::kFar};
-  for (const size_t row : draw_distinct(queries.size() / d_, probe::Calibration::kMaxQueries)) {
-    sample.queries.insert(sample.queries.end(), &queries[row * d_], &queries[row * d_] + d_);
-    sample.stored_at.emplace_back();
-  }
-  return sample;
+// Empty unless they can speak for the index.
+std::optional<StandingQueries> Calibrator::standing() const {
+  const StandingQueries* kept = fidelity_.standing();
+  auto current = kept != nullptr ? std::optional(kept->flushed()) : std::nullopt;
+  return current && current->speak_for(store_.shapes().vectors()) ? current : std::nullopt;
 }
 
-Calibrator::Sample Calibrator::stored() const {
-  Sample sample;
-  std::vector<float> buffer(d_);
-  for (const Position position : store_.sample(probe::Calibration::kMaxQueries)) {
-    const ListView view = store_.open(position.list);
-    const float* x = store_.vector(view, position.offset, buffer.data());
-    if (!is_usable(x, d_)) continue;
-    sample.queries.insert(sample.queries.end(), x, x + d_);
-    sample.stored_at.emplace_back(position);
+// Vectors decoded from lossy codes are not like queries, so they are the last choice.
+void Calibrator::draw_sample() {
+  const auto kept = store_.originals() == nullptr ? standing() : std::nullopt;
+  if (!kept) {
+    numbers_ = draw_distinct(store_.shapes().vectors(), probe::Calibration::kMaxQueries);
+    return;
   }
-  return sample;
-}
-
-Calibrator::Sample Calibrator::standing() const {
-  const std::vector<StandingQuery>& queries = standing_->state().queries;
-  std::vector<faiss::idx_t> sources(queries.size());
-  std::ranges::transform(queries, sources.begin(), &StandingQuery::source);
-  const auto places = locate(store_, sources);
-  Sample sample{std::vector<float>(queries.size() * d_)};
+  const std::vector<StandingQuery>& queries = kept->state().queries;
+  vectors_.resize(queries.size() * d_);
   // Shuffled, as some measures take only the first few.
   for (const size_t i : draw_distinct(queries.size(), queries.size())) {
-    const auto place = places.find(sources[i]);
-    if (place == places.end()) continue;
-    standing_->get(queries[i], &sample.queries[sample.size() * d_]);
-    sample.stored_at.emplace_back(place->second);
+    kept->get(queries[i], &vectors_[sources_.size() * d_]);
+    sources_.push_back(queries[i].source);
   }
-  return sample;
 }
 
-probe::GroundTruth Calibrator::ground_truth(const RecallModel& model, const Sample& sample,
-                                            size_t i, probe::Wanted depth, float reach) const {
-  return prober_.ground_truth(model, &sample.queries[i * d_], depth, reach, sample.stored_at[i]);
+// Finding them may read every id, so it is done again only once one has moved.
+void Calibrator::locate_sources() {
+  const auto has_moved = [this](const auto& place) {
+    const auto [list, offset] = place.second;
+    return list >= store_.ivf().nlist || offset >= store_.lists().list_size(list) ||
+           store_.id_at(place.second) != place.first;
+  };
+  if (!sources_.empty() && (places_.empty() || std::ranges::any_of(places_, has_moved)))
+    places_ = locate(store_, sources_);
+}
+
+Calibrator::Query Calibrator::query(size_t i) const {
+  Query made{std::vector<float>(d_)};
+  if (numbers_.empty()) {
+    std::copy_n(&vectors_[i * d_], d_, made.vector.begin());
+    if (const auto place = sources_.empty() ? places_.end() : places_.find(sources_[i]);
+        place != places_.end())
+      made.stored_at = place->second;
+    return made;
+  }
+  made.stored_at = ListStore::position_of(numbers_[i] % list_starts_.back(), list_starts_);
+  store_.copy_vector(*made.stored_at, made.vector.data());
+  // FAISS lets such a vector in, and no search finds it.
+  if (!is_usable(made.vector.data(), d_)) std::ranges::fill(made.vector, 0);
+  return made;
 }
 
 // Scales the errors so that nearly every true neighbour is inside what a ground-truth search
 // re-ranks.
-void Calibrator::fit_error_scale(RecallModel& model, const Sample& sample) const {
+Job Calibrator::fit_error_scale() {
   constexpr size_t kPilots = 100;
   constexpr size_t kPilotK = 32;
   constexpr double kNearlyAll = 0.999;
   constexpr float kWanted = 0.85F * probe::kGroundTruthEpsilon;
   constexpr int kMaxRounds = 8;
+  model_->measured.longest = store_.shapes().longest();
   for (int round = 0; round < kMaxRounds; ++round) {
     std::vector<float> required{0};
-    std::mutex mutex;
-    parallel_for(std::min(kPilots, sample.size()), [&](size_t i) {
-      const probe::GroundTruth pilot =
-          ground_truth(model, sample, i, probe::ground_truth_depth({kPilotK}), sample.reach);
-      const float edge = pilot.truth.back().distance;
-      const std::scoped_lock lock(mutex);
-      for (const probe::ScoredCandidate& seen : pilot.scored) {
+    const auto pilot = [&](size_t i) {
+      const Query own = query(i);
+      const probe::GroundTruth found = prober_.ground_truth(
+          *model_, own.vector.data(), probe::ground_truth_depth({kPilotK}), reach_, own.stored_at);
+      const float edge = found.truth.back().distance;
+      const MutexLock lock(mutex_);
+      for (const probe::ScoredCandidate& seen : found.scored) {
         if (seen.neighbour.distance < edge && seen.rough.error > 0)
           required.push_back(seen.rough.required_epsilon(edge));
       }
-    });
+    };
+    co_await budget_.for_each(std::min(kPilots, size_), pilot);
     const auto at = required.begin() +
                     static_cast<ptrdiff_t>(kNearlyAll * static_cast<double>(required.size()));
     std::ranges::nth_element(required, at);
     // Beyond that, the pilots may have missed the neighbours that need the most.
     const bool saw_all = *at <= kWanted;
-    model.measured.error_scale *= saw_all ? std::max(*at / kWanted, 0.1F) : 1.5F;
-    if (saw_all) return;
+    model_->measured.error_scale *= saw_all ? std::max(*at / kWanted, 0.1F) : 1.5F;
+    if (saw_all) break;
   }
 }
 
 // The stock search visits lists in the quantizer's order, which is not always ours.
-std::vector<float> Calibrator::measure_fixed_recall(
-    const Sample& sample, std::span<const std::vector<uint32_t>> answers) const {
-  constexpr double kEnough = 0.999;
+void Calibrator::count_fixed_hits(const Query& query, std::span<const probe::Neighbour> answers) {
   constexpr size_t kFirstDepth = 64;
   const faiss::IndexIVF& ivf = store_.ivf();
-  const size_t n = answers.size();
-  std::vector<float> recall;
-  for (size_t depth = kFirstDepth;
-       recall.size() < ivf.nlist && (recall.empty() || recall.back() < kEnough); depth *= 4) {
-    depth = std::min(depth, ivf.nlist);
-    std::vector<faiss::idx_t> order(n * depth);
-    ivf.quantizer->assign(static_cast<faiss::idx_t>(n), sample.queries.data(), order.data(),
-                          static_cast<faiss::idx_t>(depth));
-    std::vector<double> gain(depth);
-    std::vector<double> share(ivf.nlist);
-    for (size_t i = 0; i < n; ++i) {
-      for (const uint32_t list : answers[i])
-        share[list] += 1 / static_cast<double>(n * answers[i].size());
-      for (size_t rank = 0; rank < depth; ++rank) {
-        if (order[i * depth + rank] >= 0) gain[rank] += share[order[i * depth + rank]];
-      }
-      for (const uint32_t list : answers[i]) share[list] = 0;
+  const ThreadLimit alone(1);
+  std::vector<faiss::idx_t> order;
+  std::vector<size_t> ranks;
+  for (size_t depth = kFirstDepth; order.size() < ivf.nlist && ranks.size() < answers.size();
+       depth *= 4) {
+    order.resize(std::min(depth, ivf.nlist));
+    ivf.quantizer->assign(1, query.vector.data(), order.data(), std::ssize(order));
+    ranks.clear();
+    for (const probe::Neighbour& answer : answers) {
+      if (const auto at = std::ranges::find(order, answer.position.list); at != order.end())
+        ranks.push_back(at - order.begin());
     }
-    std::partial_sum(gain.begin(), gain.end(), gain.begin());
-    recall.assign(gain.begin(), gain.end());
   }
-  return recall;
+  const MutexLock lock(mutex_);
+  for (const size_t rank : ranks) {
+    fixed_hits_.resize(std::max(fixed_hits_.size(), rank + 1));
+    fixed_hits_[rank] += 1 / static_cast<double>(answers.size());
+  }
 }
 
 }  // namespace faiss_aps

@@ -40,6 +40,15 @@ void CodeCeiling::check(size_t k, probe::Goal goal, bool named) const {
   }
 }
 
+// While a calibration is overdue, the ceiling may have sunk by the share of vectors changed since.
+probe::Goal CodeCeiling::aim(size_t k, probe::Goal goal) const {
+  if (!is_measured()) return goal;
+  const double changed = static_cast<double>(recall_.staleness.changes) /
+                         static_cast<double>(std::max<idx_t>(storage_.ivf.ntotal, 1));
+  goal.target *= static_cast<float>(1 + std::max(0.0, changed - kCeilingLasts));
+  return {loss().aim_for(k, goal)};
+}
+
 void CodeCeiling::review() {
   if (is_measured() && settings_.recall_target <= ceiling(kUsualK))
     reached_target_ = settings_.recall_target;

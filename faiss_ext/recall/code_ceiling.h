@@ -13,9 +13,7 @@ class CodeCeiling final : public Fidelity {
 
   float target(size_t k) const override;
   void check(size_t k, probe::Goal goal, bool named) const override;
-  probe::Goal aim(size_t k, probe::Goal goal) const override {
-    return is_measured() ? probe::Goal{loss().aim_for(k, goal)} : goal;
-  }
+  probe::Goal aim(size_t k, probe::Goal goal) const override;
   float restate(size_t k, float recall) const override {
     return is_measured() ? loss().recall_at(k, recall) : recall;
   }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "faiss_ext/recall/calibrator.h"
-
 namespace faiss_aps {
 
 Recall::Recall(const Storage& storage, Prober& prober, const Adaptive& settings)
@@ -31,26 +29,6 @@ void Recall::note_write(size_t changes, size_t moves) {
   staleness.epoch += staleness.epoch_changes / per_epoch;
   staleness.epoch_changes %= per_epoch;
   tuner_->set_epoch(staleness.epoch);
-}
-
-bool Recall::calibration_is_due() const {
-  if (!storage_.is_open() || (storage_.originals && !storage_.originals->available())) return false;
-  const size_t vectors = storage_.store().shapes().vectors();
-  if ((vectors >= kMinToCalibrate) != model().calibrated()) return true;
-  // The model follows the lists' shapes, so it lasts through much change. A ceiling moves sooner.
-  double lasts = is_audited() ? 2 : 0.5;
-  if (!model().measured.code_loss.by_k.empty()) lasts = 0.25;
-  const auto [fewer, more] = std::minmax(storage_.ivf.nlist, staleness.calibrated_nlist);
-  const size_t size = std::min(staleness.calibrated_size, vectors);
-  return static_cast<double>(staleness.changes) > lasts * static_cast<double>(size) ||
-         static_cast<double>(more) > (1 + lasts) * static_cast<double>(fewer);
-}
-
-ModelPtr Recall::calibrate(const probe::Caps& caps, std::span<const float> queries,
-                           const StandingQueries* standing) const {
-  const auto current = standing != nullptr ? std::optional(standing->flushed()) : std::nullopt;
-  return Calibrator(storage_.store(), prober_, current ? &*current : nullptr)
-      .run(caps, queries, queries.empty() && !storage_.codec->lossy() && is_audited());
 }
 
 void Recall::install(ModelPtr model) {

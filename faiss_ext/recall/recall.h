@@ -1,4 +1,4 @@
-// Holds an index's recall model with its controller, and knows when the model is out of date.
+// Holds an index's recall model with its controller, and counts the changes since it was made.
 #pragma once
 
 #include <span>
@@ -8,6 +8,9 @@
 #include "faiss_ext/store/storage.h"
 
 namespace faiss_aps {
+
+/// The share of its vectors that an index can change before its ceiling must be measured again.
+inline constexpr double kCeilingLasts = 0.25;
 
 /// How far the index has moved since it was calibrated.
 struct Staleness {
@@ -30,11 +33,7 @@ class Recall {
   CodedIndex coded() const { return {storage_.store(), prober_, *tuner_}; }
 
   void note_write(size_t changes, size_t moves);
-  bool calibration_is_due() const;
 
-  /// Makes a model from `queries` or, if there are none, from the index's own vectors.
-  ModelPtr calibrate(const probe::Caps& caps, std::span<const float> queries,
-                     const StandingQueries* standing) const;
   /// Takes a model that was just calibrated.
   void install(ModelPtr model);
   /// Takes any model, and leaves `staleness` as it is.

@@ -128,15 +128,23 @@ std::vector<Position> ListStore::find(const faiss::IDSelector& selector) const {
   return found;
 }
 
-std::vector<Position> ListStore::sample(size_t count) const {
+std::vector<size_t> ListStore::list_starts() const {
   std::vector<size_t> starts(ivf_.nlist + 1);
   for (size_t list = 0; list < ivf_.nlist; ++list)
     starts[list + 1] = starts[list] + lists_->list_size(list);
+  return starts;
+}
+
+Position ListStore::position_of(size_t number, std::span<const size_t> starts) {
+  const size_t list = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
+  return {static_cast<uint32_t>(list), static_cast<uint32_t>(number - starts[list])};
+}
+
+std::vector<Position> ListStore::sample(size_t count) const {
+  const std::vector<size_t> starts = list_starts();
   std::vector<Position> drawn;
-  for (const size_t number : draw_distinct(starts.back(), count)) {
-    const size_t list = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
-    drawn.push_back({static_cast<uint32_t>(list), static_cast<uint32_t>(number - starts[list])});
-  }
+  for (const size_t number : draw_distinct(starts.back(), count))
+    drawn.push_back(position_of(number, starts));
   return drawn;
 }
 

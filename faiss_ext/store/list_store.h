@@ -66,6 +66,9 @@ class ListStore {
 
   /// The entries whose id is selected.
   std::vector<Position> find(const faiss::IDSelector& selector) const;
+  /// Numbers the entries through all lists: where each list starts, and then their count.
+  std::vector<size_t> list_starts() const;
+  static Position position_of(size_t number, std::span<const size_t> starts);
   /// Up to `count` different entries, in a random but repeatable order.
   std::vector<Position> sample(size_t count) const;
 
