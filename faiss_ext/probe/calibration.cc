@@ -48,7 +48,7 @@ double cost(size_t k) { return 1 + static_cast<double>(k) / 50; }
 
 Job fit(std::span<const GroundTruth> truths, Row& row, const Caps& caps, Budget& budget) {
   const size_t depth = useful_depth(truths, row.k);
-  const YieldModel by_rank{prior_weights()};
+  const Weights by_rank = prior_weights();
   std::vector<std::vector<Example>> each(truths.size());
   const auto collect = [&](size_t i) {
     collect_examples(truths[i], row.k, depth, caps, by_rank, i, each[i]);
@@ -61,18 +61,11 @@ Job fit(std::span<const GroundTruth> truths, Row& row, const Caps& caps, Budget&
 }
 
 void summarise(std::span<const Trace> traces, Row& row) {
-  constexpr double kMinSpread = 0.02;  // Keeps a constant feature from raising alarms.
-  std::array<Mean, Signature().size()> means;
   for (const Trace& trace : traces) {
     row.outcomes.add(trace.required);
-    for (size_t i = 0; i < means.size(); ++i) means[i].add(trace.signature[i]);
+    if (trace.signature) row.signatures.add(*trace.signature);
   }
   row.outcomes.required.shrink_to_fit();
-  for (size_t i = 0; i < means.size(); ++i) {
-    const auto [mean, error] = means[i].estimate();
-    row.mean[i] = static_cast<float>(mean);
-    row.spread[i] = static_cast<float>(std::max(error * std::sqrt(traces.size()), kMinSpread));
-  }
 }
 
 }  // namespace
@@ -115,7 +108,7 @@ Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, flo
   const auto replay = [&](size_t i) {
     const GroundTruth searched = i < kept.size() ? std::move(kept[i]) : search(i);
     for (size_t r = 0; r < rows && i < traces[r].size(); ++r)
-      traces[r][i] = trace(searched, {kPlans[r].k}, caps, {made.by_k[r].weights});
+      traces[r][i] = trace(searched, {kPlans[r].k}, caps, made.by_k[r].weights);
   };
   co_await budget.for_each(traces[0].size(), replay, cost_of);
   for (size_t r = 0; r < rows; ++r) summarise(traces[r], made.by_k[r]);
@@ -124,11 +117,12 @@ Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, flo
 Weights Calibration::weights(size_t k) const {
   return interpolate(by_k, k, std::mem_fn(&Row::weights));
 }
-Signature Calibration::mean(size_t k) const {
-  return interpolate(by_k, k, std::mem_fn(&Row::mean));
-}
-Signature Calibration::spread(size_t k) const {
-  return interpolate(by_k, k, std::mem_fn(&Row::spread));
+
+const Moments& Calibration::signatures(size_t k) const {
+  const auto apart = [k](const Row& row) {
+    return std::abs(std::log(static_cast<double>(row.k) / static_cast<double>(k)));
+  };
+  return std::ranges::min_element(by_k, {}, apart)->signatures;
 }
 
 Setting Calibration::setting(size_t k, Goal goal) const {
@@ -148,10 +142,7 @@ float Calibration::estimate_loss(size_t k, float epsilon) const {
 
 size_t Calibration::bytes() const {
   size_t sum = 0;
-  for (const Row& row : by_k) {
-    sum += sizeof(row) + sizeof(RequiredThreshold) * row.outcomes.required.capacity() +
-           row.outcomes.counts.capacity();
-  }
+  for (const Row& row : by_k) sum += sizeof(row) + row.outcomes.bytes();
   return sum;
 }
 

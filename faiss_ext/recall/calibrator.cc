@@ -57,6 +57,7 @@ Job Calibrator::run(bool light) {
   // candidates.
   constexpr float kRerankShare = 0.45F;
   if (store_.originals() != nullptr) calibration.estimate_share = kRerankShare;
+  calibration.from_queries = numbers_.empty() && sources_.empty();
   model_->calibration = std::move(calibration);
   {
     const MutexLock lock(mutex_);
@@ -66,8 +67,8 @@ Job Calibrator::run(bool light) {
           static_cast<float>((found += hits) / static_cast<double>(fixed_queries)));
   }
   if (const auto queries = standing()) {
-    probe::Tuner tuner(model_);
-    measured.code_loss = measure_code_loss(*queries, {store_, prober_, tuner}, Aims::all);
+    probe::Controller controller(model_, {});
+    measured.code_loss = measure_code_loss(*queries, {store_, prober_, controller}, Aims::all);
   }
 }
 

@@ -16,9 +16,7 @@ inline constexpr double kCeilingLasts = 0.25;
 struct Staleness {
   size_t calibrated_size = 0;
   size_t calibrated_nlist = 0;
-  size_t changes = 0;        ///< vectors added or removed since
-  size_t epoch = 0;          ///< see Tuner::set_epoch
-  size_t epoch_changes = 0;  ///< vectors added, removed or moved in this one
+  size_t changes = 0;  ///< vectors added or removed since
 };
 
 /// Const calls are safe during searches. The others need the index to themselves.
@@ -28,16 +26,16 @@ class Recall {
 
   Staleness staleness;
 
-  const RecallModel& model() const { return tuner_->model(); }
-  probe::Tuner& tuner() const { return *tuner_; }
-  CodedIndex coded() const { return {storage_.store(), prober_, *tuner_}; }
+  const RecallModel& model() const { return controller_->model(); }
+  probe::Controller& controller() const { return *controller_; }
+  CodedIndex coded() const { return {storage_.store(), prober_, *controller_}; }
 
   void note_write(size_t changes, size_t moves);
 
   /// Takes a model that was just calibrated.
   void install(ModelPtr model);
   /// Takes any model, and leaves `staleness` as it is.
-  void restore(ModelPtr model, const probe::Tuner::State& learned = {});
+  void restore(ModelPtr model, const probe::Controller::Learned& learned = {});
 
  private:
   bool is_audited() const;
@@ -45,7 +43,7 @@ class Recall {
   const Storage& storage_;
   Prober& prober_;
   const Adaptive& settings_;
-  std::unique_ptr<probe::Tuner> tuner_;
+  std::unique_ptr<probe::Controller> controller_;
 };
 
 }  // namespace faiss_aps
