@@ -68,7 +68,7 @@ void Maintainer::choose_nlist() {
 
 void Maintainer::prepare() {
   core_.refresh();
-  scheduler_.calibrate();
+  scheduler_.install(core_.recalibration.advance(INFINITY));
 }
 
 void Maintainer::read(absl::FunctionRef<void(Core&)> work) {

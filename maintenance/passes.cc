@@ -119,7 +119,6 @@ bool Maintainer::slice(bool in_background) {
     credit_ = 0;
     restore_graph();
   }
-  if (!more) scheduler_.calibrate();
   record(report, seconds_since(start));
   return more;
 }
@@ -141,6 +140,7 @@ void Maintainer::after_write(size_t written) noexcept try {
     background_->wake();
   } else {
     slice(false);
+    scheduler_.install(core_.recalibration.advance(static_cast<double>(written)));
   }
 } catch (const std::exception& error) {
   note_failure(error);
@@ -162,7 +162,7 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
   std::optional<WriterLock> only_writer(lock_);
   report.lists_before = report.lists_after = active().ivf.nlist;
   if (buffer_ || ivf_.ntotal == 0 || scheduler_.state.options.policy == MaintenancePolicy::none) {
-    if (!buffer_) scheduler_.calibrate();
+    if (!buffer_) scheduler_.install(core_.recalibration.advance(INFINITY));
     report.finished = true;
     report.summary = buffer_ || ivf_.ntotal == 0
                          ? "Nothing to do: the index is so small that it is searched exactly."
@@ -177,8 +177,8 @@ MaintenanceReport Maintainer::maintain(const MaintainOptions& options) {
     scheduler_.round(budget, options.dry_run ? Effort::dry_run : Effort::thorough, report);
     report.finished = !scheduler_.has_work();
     if (options.dry_run) break;
-    if (report.finished && core_.recall.calibration_is_due()) {
-      scheduler_.calibrate();
+    if (report.finished && core_.recalibration.is_due()) {
+      scheduler_.install(core_.recalibration.advance(INFINITY));
       report.finished = false;  // A new calibration can change what the lists cost.
     }
     only_writer.emplace(lock_);  // Writers get their turn between rounds.
@@ -196,7 +196,10 @@ bool Maintainer::background_step() noexcept {
   const ThreadLimit alone(1);  // The other cores are for searches.
   const WriterLock only_writer(lock_);
   try {
-    return !buffer_ && slice(true);
+    if (buffer_) return false;
+    if (!core_.recalibration.is_due()) return slice(true);
+    scheduler_.install(core_.recalibration.advance_briefly());
+    return true;
   } catch (const std::exception& error) {
     note_failure(error);
     return false;

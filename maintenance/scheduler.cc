@@ -87,9 +87,8 @@ void count(const MaintenanceAction& action, MaintenanceReport& report) {
 
 }  // namespace
 
-void Scheduler::calibrate() {
-  if (!core_.recall.calibration_is_due()) return;
-  ModelPtr model = core_.calibrate();
+void Scheduler::install(ModelPtr model) {
+  if (!model) return;
   const ExclusiveLock alone(lock_);
   core_.install(std::move(model));
 }
@@ -281,7 +280,7 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
   notes_.resize(store.ids().limit());
   // Until then it is unknown how many lists a query reads, and all would look too small.
-  if (!core_.recall.model().calibrated()) calibrate();
+  if (core_.recalibration.is_urgent()) install(core_.recalibration.advance(0));
   const LatencyTable latency = current_latency();
   const Snapshot seen = recent_queries();
   Situation now{core_,

@@ -40,8 +40,8 @@ class Scheduler {
   /// Makes lists for vectors that are about to be added, if they are from a new region.
   void make_room(size_t n, const float* x);
 
-  /// Calibrates the index if that is due.
-  void calibrate();
+  /// Gives the index a new model, unless it is null.
+  void install(ModelPtr model);
 
   /// Forgets all that it knows about particular lists.
   void forget() { notes_.clear(); }

@@ -19,7 +19,7 @@ class Core {
   Adaptive& settings;
   Storage storage;
   SearcherPool searchers{storage};
-  Recall recall{storage, searchers, settings};
+  Recall recall{storage, searchers};
   const std::unique_ptr<Fidelity> fidelity;
   Recalibration recalibration{storage, searchers, recall, *fidelity};
   BatchRunner batches{storage, searchers};

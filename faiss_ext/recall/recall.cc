@@ -4,17 +4,13 @@
 
 namespace faiss_aps {
 
-Recall::Recall(const Storage& storage, Prober& prober, const Adaptive& settings)
-    : storage_(storage), prober_(prober), settings_(settings) {
+Recall::Recall(const Storage& storage, Prober& prober) : storage_(storage), prober_(prober) {
   restore(std::make_shared<RecallModel>(probe::Caps({}, storage.ivf.d)));
 }
 
 void Recall::restore(ModelPtr model, const probe::Controller::Learned& learned) {
   controller_ = std::make_unique<probe::Controller>(std::move(model), learned);
 }
-
-// Whether queries are coming. Their audits then follow each change.
-bool Recall::is_audited() const { return settings_.learning && controller_->has_traffic(); }
 
 void Recall::note_write(size_t changes, size_t moves) {
   // A vector that only moves to a better list matters less.

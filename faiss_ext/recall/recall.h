@@ -22,7 +22,7 @@ struct Staleness {
 /// Const calls are safe during searches. The others need the index to themselves.
 class Recall {
  public:
-  Recall(const Storage& storage, Prober& prober, const Adaptive& settings);
+  Recall(const Storage& storage, Prober& prober);
 
   Staleness staleness;
 
@@ -38,11 +38,8 @@ class Recall {
   void restore(ModelPtr model, const probe::Controller::Learned& learned = {});
 
  private:
-  bool is_audited() const;
-
   const Storage& storage_;
   Prober& prober_;
-  const Adaptive& settings_;
   std::unique_ptr<probe::Controller> controller_;
 };
 
