@@ -44,6 +44,11 @@ int faiss_aps_parameters_set_confidence(FaissApsParameters* parameters, float co
   });
 }
 
+int faiss_aps_parameters_set_label(FaissApsParameters* parameters, const char* label,
+                                   FaissApsCall* call) {
+  return change(parameters, call, [&](Parameters& ours) { ours.label = required(label, "label"); });
+}
+
 int faiss_aps_parameters_set_limits(FaissApsParameters* parameters, size_t nprobe, size_t max_codes,
                                     FaissApsCall* call) {
   return change(parameters, call, [&](Parameters& ours) {

@@ -20,27 +20,43 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(MemoryUse, lists, quantizers, 
                                                   routing, calibration, originals)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Ceiling, k, recall, error, below_target,
                                                   lost_to_codes, lost_to_lists)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Statistics, recall_target, reference, queries,
-                                                  audits, capped, invalid, requested_recall,
-                                                  estimated_recall, audited, d_eff, lists_per_query,
-                                                  vectors_per_query, reranked_per_query,
-                                                  audit_work_share, list_health, bytes, simd)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Statistics, recall_target, reference, confirmed,
+                                                  state, queries, audits, capped, invalid,
+                                                  requested_recall, estimated_recall, audited,
+                                                  d_eff, lists_per_query, vectors_per_query,
+                                                  reranked_per_query, audit_work_share, list_health,
+                                                  bytes, simd)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(MaintenanceReport, splits, merges, refinements,
                                                   compactions, discarded, vectors_moved,
                                                   lists_before, lists_after, queries_seen,
                                                   predicted_gain, seconds, finished, summary)
 
 namespace capi {
+namespace {
+
+FaissApsReport* report_of(const Statistics& found) {
+  nlohmann::json values = found;
+  values["ceiling"] = found.ceiling ? nlohmann::json(*found.ceiling) : nlohmann::json();
+  values["bytes"]["total"] = found.bytes.total();
+  return new FaissApsReport{std::move(values)};
+}
+
+}  // namespace
+
 extern "C" {
 
 int faiss_aps_statistics(const FaissApsIndex* index, FaissApsReport** out, FaissApsCall* call) {
   return guarded(call, [&] {
     FaissApsReport*& made = cleared(out);
-    const Statistics found = statistics(&unwrap(index));
-    nlohmann::json values = found;
-    values["ceiling"] = found.ceiling ? nlohmann::json(*found.ceiling) : nlohmann::json();
-    values["bytes"]["total"] = found.bytes.total();
-    made = new FaissApsReport{std::move(values)};
+    made = report_of(statistics(&unwrap(index)));
+  });
+}
+
+int faiss_aps_label_statistics(const FaissApsIndex* index, const char* label, FaissApsReport** out,
+                               FaissApsCall* call) {
+  return guarded(call, [&] {
+    FaissApsReport*& made = cleared(out);
+    made = report_of(statistics(&unwrap(index), required(label, "label")));
   });
 }
 

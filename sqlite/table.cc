@@ -55,8 +55,7 @@ int64_t Table::update(std::span<sqlite3_value*> arguments) {
   const bool is_insert = is_null(arguments[0]);
   const auto columns = arguments.subspan(2);
   if (is_insert && !is_null(columns[kCommand])) {
-    if (!is_null(columns[kEmbedding])) refuse("insert either an embedding or a command");
-    run_command(columns[kCommand]);
+    run_command(columns[kCommand], columns[kEmbedding]);
     return sqlite3_last_insert_rowid(store.db());
   }
   if (!std::ranges::all_of(columns.subspan(kDistance), is_null))
@@ -92,15 +91,26 @@ void Table::make_way(int64_t id) {
   erased_ = true;
 }
 
-void Table::run_command(sqlite3_value* command) {
+void Table::run_command(sqlite3_value* command, sqlite3_value* embedding) {
   const std::string_view word = sqlite3_value_type(command) == SQLITE_TEXT ? text_of(command) : "";
+  if (word == "calibrate") {
+    if (is_null(embedding)) refuse("the command 'calibrate' needs a query as its embedding");
+    read_vector(embedding, vector_);
+    if (options.metric == Metric::cosine) normalise(vector_);
+    // More would go unused.
+    constexpr size_t kMaxQueries = 4000;
+    if (sample_.size() < kMaxQueries * vector_.size())
+      sample_.insert(sample_.end(), vector_.begin(), vector_.end());
+    return;
+  }
+  if (!is_null(embedding)) refuse("insert either an embedding or a command");
   if (word == "rebuild") {
     mirror.rebuild();
   } else if (word == "optimize") {
     Call call(store);
     call(faiss_aps_maintain, index(), INFINITY, nullptr);
   } else {
-    refuse("the command is %s, and must be 'optimize' or 'rebuild'", shown(command));
+    refuse("the command is %s, and must be 'calibrate', 'optimize' or 'rebuild'", shown(command));
   }
   mirror.save();
 }
@@ -118,7 +128,12 @@ void Table::before_commit() {
   }
   if (state.identity != *written_identity_) return;
   mirror.train_if_due();
-  if (mirror.save_is_due(state)) {
+  if (!sample_.empty()) {
+    Call call(store);
+    call(faiss_aps_calibrate, mirror.current(), sample_.size() / vector_.size(), sample_.data());
+    mirror.rankings() = {};
+  }
+  if (!sample_.empty() || mirror.save_is_due(state)) {
     mirror.save();
   } else if (erased_ && state.saved_form == SavedForm::whole && state.erased_at == 0) {
     state.erased_at = std::time(nullptr);
@@ -129,6 +144,7 @@ void Table::before_commit() {
 void Table::end_transaction() {
   written_identity_.reset();
   erased_ = false;
+  sample_ = std::vector<float>();
 }
 
 std::string Table::statistics() {

@@ -46,10 +46,11 @@ class Table : public sqlite3_vtab {
   std::string statistics();
 
  private:
-  void run_command(sqlite3_value* command);
+  void run_command(sqlite3_value* command, sqlite3_value* embedding);
   void make_way(int64_t id);
 
   std::vector<float> vector_;
+  std::vector<float> sample_;  // the queries that this transaction calibrates on, at its commit
   bool version_is_checked_ = false;
   std::optional<int64_t> written_identity_;  // set by a transaction's first write
   bool erased_ = false;                      // by this transaction

@@ -89,6 +89,7 @@ class Index(Attributes):
         *,
         recall_target: float | None = None,
         confidence: float | None = None,
+        label: str | None = None,
         sel: Filter | None = None,
         params: SearchParameters | None = None,
         D: Floats | None = None,
@@ -101,7 +102,9 @@ class Index(Attributes):
         """
         x = as_vectors(x)
         D, I = _answers(x, k, D, I)
-        self._handle.search(x, D, I, settings_for(params, sel, recall_target, confidence), None)
+        self._handle.search(
+            x, D, I, settings_for(params, sel, recall_target, confidence, label), None
+        )
         return D, I
 
     def search_and_reconstruct(
@@ -111,6 +114,7 @@ class Index(Attributes):
         *,
         recall_target: float | None = None,
         confidence: float | None = None,
+        label: str | None = None,
         sel: Filter | None = None,
         params: SearchParameters | None = None,
         D: Floats | None = None,
@@ -121,7 +125,7 @@ class Index(Attributes):
         x = as_vectors(x)
         D, I = _answers(x, k, D, I)
         R = output("R", R, (*I.shape, self.d), FLOAT32)
-        self._handle.search(x, D, I, settings_for(params, sel, recall_target, confidence), R)
+        self._handle.search(x, D, I, settings_for(params, sel, recall_target, confidence, label), R)
         return D, I, R
 
     def search_with_statistics(
@@ -131,13 +135,14 @@ class Index(Attributes):
         *,
         recall_target: float | None = None,
         confidence: float | None = None,
+        label: str | None = None,
         sel: Filter | None = None,
         params: SearchParameters | None = None,
     ) -> tuple[Floats, Ids, list[QueryStats]]:
         """As `search`, and also return each query's work and status."""
         x = as_vectors(x)
         D, I = _answers(x, k, None, None)
-        settings = settings_for(params, sel, recall_target, confidence)
+        settings = settings_for(params, sel, recall_target, confidence, label)
         return D, I, self._handle.search_with_statistics(x, D, I, settings)
 
     def range_search(
@@ -147,11 +152,12 @@ class Index(Attributes):
         *,
         recall_target: float | None = None,
         confidence: float | None = None,
+        label: str | None = None,
         sel: Filter | None = None,
         params: SearchParameters | None = None,
     ) -> tuple[NDArray[np.uint64], Floats, Ids]:
         """Return `lims`, distances and ids. Query i's are at `lims[i]:lims[i + 1]`."""
-        settings = settings_for(params, sel, recall_target, confidence)
+        settings = settings_for(params, sel, recall_target, confidence, label)
         return self._handle.range_search(as_vectors(x), thresh, settings)
 
     def assign(self, x: ArrayLike, k: SupportsIndex, labels: Ids | None = None) -> Ids:
@@ -190,8 +196,9 @@ class Index(Attributes):
         """Calibrate on sample queries, which are not kept. A thousand are enough."""
         self._handle.calibrate(as_vectors(queries))
 
-    def statistics(self) -> Statistics:
-        return self._handle.statistics()
+    def statistics(self, label: str | None = None) -> Statistics:
+        """Of all searches, or of those that had this label."""
+        return self._handle.statistics(label)
 
     def maintain(self, seconds: float | None = None, dry_run: bool = False) -> MaintenanceReport:
         """Do all pending splits and merges. No new round of them is begun after `seconds`."""

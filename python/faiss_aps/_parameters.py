@@ -23,6 +23,7 @@ class SearchParametersAPS(SearchParametersIVF):
     recall_target: float | None = None
     confidence: float | None = None
     adaptive: bool | None = None
+    label: str | None = None
 
 
 def settings_for(
@@ -30,12 +31,13 @@ def settings_for(
     sel: Filter | None,
     recall_target: float | None,
     confidence: float | None,
+    label: str | None,
 ) -> _core.Settings | None:
     """Join a call's keywords and its `params`. A keyword wins, but two filters both apply."""
     nprobe = max_codes = 0
     adaptive = None
     if params is None:
-        if sel is None and recall_target is None and confidence is None:
+        if sel is None and recall_target is None and confidence is None and label is None:
             return None
     elif not isinstance(params, SearchParameters):
         kind = type(params)
@@ -52,5 +54,10 @@ def settings_for(
             recall_target = params.recall_target if recall_target is None else recall_target
             confidence = params.confidence if confidence is None else confidence
             adaptive = params.adaptive
+            label = params.label if label is None else label
+    if not isinstance(label, str | None):
+        raise TypeError(f"label must be a string, and is {label!r}")
     selector = None if sel is None else as_selector(sel)._core
-    return _core.Settings(selector, nprobe, max_codes, recall_target, confidence, adaptive)
+    return _core.Settings(
+        selector, nprobe, max_codes, recall_target, confidence, adaptive, label or ""
+    )

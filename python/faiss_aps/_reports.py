@@ -73,6 +73,8 @@ class Statistics:
 
     recall_target: float
     reference: str
+    confirmed: bool
+    state: str
     queries: int
     audits: int
     capped: int

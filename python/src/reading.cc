@@ -2,6 +2,7 @@
 #include <faiss/impl/AuxIndexStructures.h>
 #include <faiss_aps/faiss_aps.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include "api/through.h"
 #include "python/src/arrays.h"
@@ -15,7 +16,7 @@ using Settings = SearchParametersAPS;
 
 void make_settings(Settings* place, faiss::IDSelector* selector, size_t nprobe, size_t max_codes,
                    std::optional<float> target, std::optional<float> confidence,
-                   std::optional<bool> adaptive) {
+                   std::optional<bool> adaptive, std::string label) {
   auto* settings = new (place) Settings;
   settings->sel = selector;
   settings->nprobe = nprobe;
@@ -23,6 +24,7 @@ void make_settings(Settings* place, faiss::IDSelector* selector, size_t nprobe, 
   settings->recall_target = target;
   settings->confidence = confidence;
   settings->adaptive = adaptive;
+  settings->label = std::move(label);
 }
 
 // Python has made, or checked, the arrays that receive the answers.
@@ -74,9 +76,9 @@ void reconstruct_n(Handle& handle, idx_t first, const Array<float, 2>& out) {
   handle.read([&](faiss::Index& root) { through::reconstruct_n(root, first, n, out.data()); });
 }
 
-nb::object statistics_of(Handle& handle) {
+nb::object statistics_of(Handle& handle, const std::optional<std::string>& label) {
   Statistics out;
-  handle.read([&](faiss::Index& root) { out = statistics(&root); });
+  handle.read([&](faiss::Index& root) { out = statistics(&root, label); });
   return to_python(out);
 }
 
@@ -86,14 +88,14 @@ void bind_reading(nb::module_& module, HandleClass& handle) {
   const auto exact = nb::arg().noconvert();  // A converted copy would swallow the answer.
   const auto maybe = nb::arg().none();
   nb::class_<Settings>(module, "Settings")
-      .def("__init__", make_settings, maybe, nb::arg(), nb::arg(), maybe, maybe, maybe,
+      .def("__init__", make_settings, maybe, nb::arg(), nb::arg(), maybe, maybe, maybe, nb::arg(),
            nb::keep_alive<1, 2>());
   handle.def("search", search, exact, exact, exact, maybe, nb::arg().noconvert().none())
       .def("search_with_statistics", search_with_statistics, exact, exact, exact, maybe)
       .def("range_search", range_search, exact, nb::arg(), maybe)
       .def("reconstruct", reconstruct, exact, exact)
       .def("reconstruct_n", reconstruct_n, nb::arg(), exact)
-      .def("statistics", statistics_of);
+      .def("statistics", statistics_of, maybe);
 }
 
 }  // namespace faiss_aps::python

@@ -45,8 +45,9 @@ nb::object to_python(const Statistics& stats) {
   const ListHealth& h = stats.list_health;
   const MemoryUse& b = stats.bytes;
   return make(
-      "Statistics", stats.recall_target, stats.reference, stats.queries, stats.audits, stats.capped,
-      stats.invalid, known(stats.requested_recall), known(stats.estimated_recall),
+      "Statistics", stats.recall_target, stats.reference, stats.confirmed, stats.state,
+      stats.queries, stats.audits, stats.capped, stats.invalid, known(stats.requested_recall),
+      known(stats.estimated_recall),
       make("AuditedRecall", a.queries, known(a.mean), a.low, a.high, known(a.p10), known(a.p50)),
       stats.d_eff, stats.lists_per_query, stats.vectors_per_query, stats.reranked_per_query,
       stats.audit_work_share, to_python(stats.ceiling),

@@ -49,6 +49,15 @@ static void meets_targets_and_reports_them(void) {
   OK(faiss_aps_memory_use(index, &bytes, &call));
   CHECK(bytes > sizeof base && statistic(index, "list_health.lists") == 64);
   CHECK(statistic(index, "queries") == 5 * QUERIES);
+
+  FaissApsReport* report = NULL;
+  double labelled = 0;
+  OK(faiss_aps_parameters_set_label(parameters, "tenant", &call));
+  recall(index, parameters, NULL);
+  OK(faiss_aps_label_statistics(index, "tenant", &report, &call));
+  OK(faiss_aps_report_number(report, "queries", &labelled, &call));
+  CHECK(labelled == QUERIES);
+  faiss_aps_report_free(report);
   faiss_aps_parameters_free(parameters);
   faiss_aps_free(index);
 }

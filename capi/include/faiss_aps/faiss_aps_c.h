@@ -208,6 +208,10 @@ int faiss_aps_parameters_set_recall_target(FaissApsParameters* parameters, float
 int faiss_aps_parameters_set_confidence(FaissApsParameters* parameters, float confidence,
                                         FaissApsCall* call);
 
+/* Names a tenant or a sort of query, which then gets the promise by itself. The text is copied. */
+int faiss_aps_parameters_set_label(FaissApsParameters* parameters, const char* label,
+                                   FaissApsCall* call);
+
 /* Reads at least `nprobe` lists, and at most `max_codes` vectors. 0 leaves either unset. */
 int faiss_aps_parameters_set_limits(FaissApsParameters* parameters, size_t nprobe, size_t max_codes,
                                     FaissApsCall* call);
@@ -257,6 +261,10 @@ int faiss_aps_reconstruct(const FaissApsIndex* index, int64_t id, float* vector,
 
 /* [read] Recall as estimated and audited, work per query, list sizes and bytes by part. */
 int faiss_aps_statistics(const FaissApsIndex* index, FaissApsReport** out, FaissApsCall* call);
+
+/* [read] The same, of the searches that had this label. */
+int faiss_aps_label_statistics(const FaissApsIndex* index, const char* label, FaissApsReport** out,
+                               FaissApsCall* call);
 
 /* [read] The statistics' "bytes.total". */
 int faiss_aps_memory_use(const FaissApsIndex* index, uint64_t* bytes, FaissApsCall* call);
