@@ -1,6 +1,7 @@
 #include "faiss_ext/recall/calibrator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "faiss_ext/recall/measure_codes.h"
@@ -66,10 +67,24 @@ Job Calibrator::run(bool light) {
       measured.fixed_recall.push_back(
           static_cast<float>((found += hits) / static_cast<double>(fixed_queries)));
   }
-  if (const auto queries = standing()) {
-    probe::Controller controller(model_, {});
-    measured.code_loss = measure_code_loss(*queries, {store_, prober_, controller}, Aims::all);
+  if (fidelity_.standing() != nullptr) co_await measure_codes();
+}
+
+Job Calibrator::measure_codes() {
+  // Each part first reads all the queries, so there is only one unless the work is in slices.
+  constexpr size_t kParts = 23;
+  constexpr double kStepsPerPart = 100;
+  const size_t parts = std::isinf(budget_.steps) ? 1 : kParts;
+  probe::Controller controller(model_, {});
+  CodeScores scores;
+  for (size_t part = 0; part < parts; ++part) {
+    const auto score = [&](size_t /*only*/) {
+      if (const auto queries = standing())
+        scores.add(*queries, {store_, prober_, controller}, Aims::all, part, parts);
+    };
+    co_await budget_.for_each(1, score, kStepsPerPart);
   }
+  model_->measured.code_loss = scores.loss();
 }
 
 // Empty unless they can speak for the index.

@@ -36,6 +36,7 @@ class Calibrator {
   void locate_sources();
   Query query(size_t i) const;
   Job fit_error_scale();
+  Job measure_codes();
   void count_fixed_hits(const Query& query, std::span<const probe::Neighbour> answers);
 
   const ListStore& store_;

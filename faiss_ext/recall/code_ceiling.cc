@@ -65,9 +65,9 @@ probe::CodeLoss CodeCeiling::current_loss() {
   if (is_measured() && storage_.is_open() &&
       changes > later_changes_ + storage_.store().shapes().vectors() / kStaleOneIn) {
     const ThreadLimit limit(settings_.max_threads);
-    later_loss_ = standing_
-                      ? measure_code_loss(standing_->flushed(), recall_.coded(), Aims::ceiling)
-                      : probe::CodeLoss();
+    CodeScores scores;
+    if (standing_) scores.add(standing_->flushed(), recall_.coded(), Aims::ceiling);
+    later_loss_ = scores.loss();
     later_changes_ = changes;
   }
   return later_changes_ > 0 ? later_loss_ : loss();

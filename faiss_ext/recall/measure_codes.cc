@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <vector>
 
-#include "faiss_aps/cancel.h"
 #include "faiss_ext/recall/imputation.h"
 #include "faiss_ext/runtime/parallel.h"
 
@@ -14,10 +14,7 @@ namespace {
 
 using probe::CodeLoss;
 
-struct Score {
-  std::vector<std::array<size_t, CodeLoss::kAims.size()>> hits;  // for each row that it serves
-  double imputed = 0;                                            // see CodeLoss
-};
+using Score = CodeScores::Score;
 
 Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
             const CodedIndex& index, Aims aims) {
@@ -36,7 +33,7 @@ Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
   const Neighbours truth = informed ? query.met : imputer.complete(i, x.data(), best);
   if (truth.ids.size() < by_k.back()) return {};
 
-  Score scored;
+  Score scored{.weight = query.weight};
   for (const faiss::idx_t id : std::span(truth.ids).first(by_k.back())) {
     if (std::ranges::count(query.met.ids, id) == 0)
       scored.imputed += 1 / static_cast<double>(by_k.back());
@@ -67,33 +64,39 @@ std::vector<uint32_t> apportion(std::span<const double> weights, double sum, dou
 
 }  // namespace
 
-CodeLoss measure_code_loss(const StandingQueries& standing, const CodedIndex& index, Aims aims) {
-  constexpr double kMinQueries = 30;  // Fewer do not even show their own error.
-  if (!standing.speak_for(index.store.shapes().vectors())) return {};
+void CodeScores::add(const StandingQueries& standing, const CodedIndex& index, Aims aims,
+                     size_t part, size_t parts) {
+  if (!standing.speak_for(index.store.shapes().vectors())) return;
   const std::vector<StandingQuery>& queries = standing.state().queries;
   const Imputer imputer(standing, index);
-  std::vector<Score> scores(queries.size());
-  parallel_for(queries.size(), [&](size_t i) {
-    CancelScope::check();
-    scores[i] = score(standing, i, imputer, index, aims);
+  std::vector<size_t> taken;
+  // A query keeps its priority while it lives, and the last digits of that are arbitrary.
+  for (size_t i = 0; i < queries.size(); ++i) {
+    if (std::bit_cast<uint32_t>(queries[i].priority) % parts == part) taken.push_back(i);
+  }
+  const size_t first = scores_.size();
+  scores_.resize(first + taken.size());
+  parallel_for(taken.size(), [&](size_t i) {
+    scores_[first + i] = score(standing, taken[i], imputer, index, aims);
   });
+}
 
+CodeLoss CodeScores::loss() const {
+  constexpr double kMinQueries = 30;  // Fewer do not even show their own error.
   CodeLoss loss;
   probe::Mean imputed;
-  for (size_t i = 0; i < queries.size(); ++i) imputed.add(scores[i].imputed, queries[i].weight);
+  for (const Score& own : scores_) imputed.add(own.imputed, own.weight);
   loss.imputed = static_cast<float>(imputed.estimate().mean);
   for (size_t row = 0; row < CodeLoss::kTableKs.size(); ++row) {
     std::array<std::vector<double>, CodeLoss::kAims.size()> by_hits;
     by_hits.fill(std::vector<double>(CodeLoss::kTableKs[row] + 1));
     double sum = 0;
     double squares = 0;
-    for (size_t i = 0; i < queries.size(); ++i) {
-      if (row >= scores[i].hits.size()) continue;
-      const double weight = queries[i].weight;
+    for (const auto& [hits, unused, weight] : scores_) {
+      if (row >= hits.size()) continue;
       sum += weight;
       squares += weight * weight;
-      for (size_t aim = 0; aim < by_hits.size(); ++aim)
-        by_hits[aim][scores[i].hits[row][aim]] += weight;
+      for (size_t aim = 0; aim < by_hits.size(); ++aim) by_hits[aim][hits[row][aim]] += weight;
     }
     // Kish's effective sample size.
     const double effective = sum > 0 ? sum * sum / squares : 0;

@@ -6,10 +6,10 @@
 namespace faiss_aps {
 namespace {
 
-// A step takes about as long as writing 40 vectors, so a write that pays takes five times as long.
-constexpr double kVectorsPerStep = 10;
+// A step takes as long as writing about 30 vectors, so a write that pays takes six times as long.
+constexpr double kVectorsPerStep = 6;
 // The vectors that pay for a light calibration, which is a third of a full one.
-constexpr double kVectorsPerCalibration = 2000 * kVectorsPerStep;
+constexpr double kVectorsPerCalibration = 5000 * kVectorsPerStep;
 
 }  // namespace
 
@@ -28,8 +28,9 @@ double Recalibration::growth() const {
 bool Recalibration::is_urgent() const {
   if (!is_possible()) return false;
   const bool wanted = storage_.store().shapes().vectors() >= kMinToCalibrate;
-  // Within a factor of four, a search needs at most one more stage.
-  constexpr double kMaxGrowth = 4;
+  // Twice the growth at which a large index begins to calibrate, and twice again for a small one,
+  // whose writes are too few to pay sooner.
+  constexpr double kMaxGrowth = 8;
   return wanted != recall_.model().calibrated() || (wanted && growth() > kMaxGrowth);
 }
 
