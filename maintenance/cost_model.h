@@ -9,6 +9,7 @@
 
 namespace faiss_aps::maintenance {
 
+/// What the model knows of a list.
 struct Load {
   double size;
   double access;  ///< the share of queries that read the list
@@ -20,6 +21,7 @@ double split_delta(const LatencyTable& latency, Load list, double ways, double a
 /// The alpha at which `ways` equal children cost `ratio` times what their parent does to scan.
 double alpha_of(const LatencyTable& latency, double size, double ways, double ratio);
 
+/// A list that takes vectors in a merge.
 struct Receiver {
   Load before;
   Load gained;
@@ -28,6 +30,6 @@ struct Receiver {
 double merge_delta(const LatencyTable& latency, Load list, std::span<const Receiver> receivers);
 
 /// An action must gain this much, so that none is undone by its opposite.
-inline double least_gain(const LatencyTable& latency) { return latency.per_list / 3; }
+inline double min_gain(const LatencyTable& latency) { return latency.per_list / 3; }
 
 }  // namespace faiss_aps::maintenance

@@ -12,12 +12,14 @@
 
 namespace faiss_aps::maintenance {
 
+/// A query that is kept to be replayed.
 struct PastQuery {
   std::vector<float> point;  ///< the query, or its direction for inner product
   float length = 0;
   probe::Footprint footprint;
 };
 
+/// A copy of what the window holds.
 struct Snapshot {
   std::vector<double> counts;  ///< by list
   double queries = 0;
@@ -25,7 +27,7 @@ struct Snapshot {
   std::vector<PastQuery> sample;
 };
 
-/// Thread-safe.
+/// Records searches, from any thread.
 class History final : public SearchObserver {
  public:
   /// The window slides in halves: it holds between this many queries and twice as many.
@@ -61,9 +63,9 @@ class History final : public SearchObserver {
 
   const Storage& storage_;
   mutable Mutex mutex_;
-  std::array<Half, 2> halves_;  // the current one first
-  size_t queries_ = 0;
-  std::vector<PastQuery> sample_;
+  std::array<Half, 2> halves_ ABSL_GUARDED_BY(mutex_);  // the current one first
+  size_t queries_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<PastQuery> sample_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace faiss_aps::maintenance

@@ -1,3 +1,4 @@
+// The public face of maintenance: each call goes on to the Maintainer.
 #include "faiss_aps/maintenance.h"
 #include "faiss_ext/error.h"
 #include "faiss_ext/index/searching.h"
@@ -91,40 +92,50 @@ void IndexMaintained::range_search(idx_t n, const float* x, float radius,
       [&](Core& core) { searching::range_search(core, n, x, radius, *result, params); });
 }
 
-void IndexMaintained::reconstruct(idx_t distance, float* recons) const {
+void IndexMaintained::reconstruct(idx_t key, float* recons) const {
   maintainer_->read([&](Core& core) {
     core.refresh();
     const auto& places = core.ivf.direct_map.hashtable;
-    const auto place = places.find(distance);
-    if (place == places.end()) fail("id %d is not in the index", distance);
+    const auto place = places.find(key);
+    if (place == places.end()) fail("id %d is not in the index", key);
     core.storage.store().copy_vector(unpack(place->second), recons);
   });
 }
 
 MaintenanceReport IndexMaintained::totals() const {
-  MaintenanceReport totals;
-  maintainer_->under_writer_lock([&] { totals = maintainer_->totals(); });
-  return totals;
+  return maintainer_->with_pacer([](auto& pacer) { return pacer.totals(); });
 }
 
 MaintenanceOptions IndexMaintained::maintenance_options() const {
-  MaintenanceOptions options;
-  maintainer_->under_writer_lock([&] { options = maintainer_->scheduler().state.options; });
-  return options;
+  return maintainer_->with_pacer([](auto& pacer) { return pacer.scheduler.state.options; });
 }
 
 void IndexMaintained::set_maintenance_options(const MaintenanceOptions& options) {
   check_options(options);
-  maintainer_->under_writer_lock([&] {
-    maintainer_->scheduler().state.options = options;
-    maintainer_->scheduler().forget();
+  maintainer_->with_pacer([&](auto& pacer) {
+    pacer.scheduler.state.options = options;
+    pacer.scheduler.forget();
   });
 }
 
 std::optional<LatencyTable> IndexMaintained::latency_table() const {
-  std::optional<LatencyTable> table;
-  maintainer_->under_writer_lock([&] { table = maintainer_->scheduler().latency(); });
-  return table;
+  return maintainer_->with_pacer([](auto& pacer) { return pacer.scheduler.latency(); });
+}
+
+MaintenanceReport& MaintenanceReport::operator+=(const MaintenanceReport& other) {
+  for (const auto count :
+       {&MaintenanceReport::splits, &MaintenanceReport::merges, &MaintenanceReport::refinements,
+        &MaintenanceReport::compactions, &MaintenanceReport::discarded,
+        &MaintenanceReport::vectors_moved, &MaintenanceReport::lists_before,
+        &MaintenanceReport::lists_after, &MaintenanceReport::queries_seen}) {
+    this->*count += other.*count;
+  }
+  predicted_gain += other.predicted_gain;
+  seconds += other.seconds;
+  finished = finished && other.finished;
+  actions.insert(actions.end(), other.actions.begin(), other.actions.end());
+  summary += (summary.empty() || other.summary.empty() ? "" : "\n") + other.summary;
+  return *this;
 }
 
 }  // namespace faiss_aps

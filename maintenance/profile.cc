@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <ctime>
 #include <vector>
 
@@ -53,20 +52,17 @@ LatencyTable profile(const ListStore& store) {
   const size_t d = store.centroids().d();
   const std::vector<Position> sample = store.sample(kLists);
   std::vector<float> rows(kCentroids * d);
-  for (size_t i = 0; i < kCentroids; ++i) {
-    const ListView view = store.open(sample[i % sample.size()].list);
-    const float* x = store.codec().decode(view, sample[i % sample.size()].offset, &rows[i * d]);
-    std::memmove(&rows[i * d], x, sizeof(float) * d);
-  }
+  for (size_t i = 0; i < kCentroids; ++i)
+    store.copy_vector(sample[i % sample.size()], &rows[i * d]);
 
   const auto reader = store.codec().reader();
   reader->set_query(rows.data());
   scan::Shortlist none;
-  const auto scan_lists = [&](size_t most) {
+  const auto scan_lists = [&](size_t max_size) {
     size_t vectors = 0;
     for (size_t i = 0; i < kLists; ++i) {
       ListView view = store.open(sample[i % sample.size()].list);
-      vectors += view.size = store.is_current(view) ? std::min(view.size, most) : 0;
+      vectors += view.size = store.is_current(view) ? std::min(view.size, max_size) : 0;
       reader->shortlist(view, 0, -probe::kInfinity, none);
     }
     return vectors;

@@ -21,6 +21,7 @@ struct ListSet {
   const ListShapes& shapes;
 };
 
+/// Works out which lists past queries would read.
 class QueryReplay {
  public:
   QueryReplay(std::span<const PastQuery> queries, const CapGeometry& geometry,

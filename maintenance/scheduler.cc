@@ -130,7 +130,7 @@ Snapshot Scheduler::recent_queries() {
   return seen;
 }
 
-// The counts, steadied by the assumption that queries follow the data. That also keeps lists in
+// The counts, smoothed by the assumption that queries follow the data. That also keeps lists in
 // order which no query reads today.
 std::vector<double> Scheduler::access_shares(const Snapshot& seen) const {
   const ListShapes& shapes = core_.storage.store().shapes();
@@ -170,7 +170,7 @@ bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) {
   const size_t used = out.action.size * (now.store().ivf().code_size + sizeof(idx_t));
   const bool wasteful = now.store().capacity(list) > 2 * used + used / 2 + kSpareBytes;
   const bool drifted = now.by_cost() && load.size > 0 &&
-                       (note.drift > now.least_drift ||
+                       (note.drift > now.min_drift ||
                         static_cast<double>(turnover - note.turnover) > kDrifted * load.size);
   out.action.kind = drifted ? Kind::refine : Kind::compact;
   return drifted || wasteful;
@@ -250,7 +250,7 @@ void Scheduler::apply(const Reshape& change, std::span<const Note> born,
   std::vector<ListId> ids;
   {
     const ExclusiveLock alone(lock_);
-    const absl::Cleanup catch_up = [this] { core_.prepare(); };
+    const absl::Cleanup publish = [this] { core_.prepare(); };
     ids = writing::reshape(core_, change);
     history_.follow(ids, first_new, transfers);
   }

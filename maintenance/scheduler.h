@@ -8,8 +8,8 @@
 
 #include "faiss_ext/io/saved_state.h"
 #include "faiss_ext/runtime/lock.h"
+#include "maintenance/actions/actions.h"
 #include "maintenance/history.h"
-#include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
 
@@ -19,7 +19,7 @@ enum class Effort : uint8_t {
   dry_run,  ///< thorough, but nothing is committed
 };
 
-/// The caller must be the index's only writer. Searches may go on.
+/// Decides which lists to work on. The caller must hold the writer lock; searches may go on.
 class Scheduler {
  public:
   Scheduler(Core& core, RwLock& lock, History& history)

@@ -80,6 +80,13 @@ void RwLock::wait(MutexLock& lock, Ready ready, GiveUp give_up) {
   }
 }
 
+void RwLock::assert_writer() const {
+  for (const Hold* hold = innermost; hold != nullptr; hold = hold->outer_) {
+    if (hold->lock_ == this && hold->is_writer_) return;
+  }
+  fail("this needs the index's writer lock, and was called without it: please report that");
+}
+
 void RwLock::open(State& state) {
   state.closed = false;
   state.readers += std::exchange(state.waiting_readers, 0);
@@ -127,11 +134,13 @@ WriterLock::WriterLock(RwLock& lock) : Hold(&lock, current()) {
   absl::Cleanup cancelled = end_write;
   MutexLock guard(lock.mutex_);
   RwLock::State& state = lock.state();
-  lock.wait(guard, [&] { return !state.has_next_writer; }, [] {});
+  lock.wait(
+      guard, [&] { return !state.has_next_writer; }, [] {});
   state.has_next_writer = true;
-  lock.wait(guard, [&] { return !state.has_writer; }, [&] { state.has_next_writer = false; });
+  lock.wait(
+      guard, [&] { return !state.has_writer; }, [&] { state.has_next_writer = false; });
   state.has_next_writer = false;
-  state.has_writer = true;
+  is_writer_ = state.has_writer = true;
   state.changed.notify_all();
   std::move(cancelled).Cancel();
 }
@@ -144,10 +153,12 @@ WriterLock::~WriterLock() {
 }
 
 ExclusiveLock::ExclusiveLock(RwLock& lock) : lock_(lock) {
+  lock.assert_writer();
   MutexLock guard(lock.mutex_);
   RwLock::State& state = lock.state();
   state.closed = true;
-  lock.wait(guard, [&] { return state.readers == 0; }, [&] { RwLock::open(state); });
+  lock.wait(
+      guard, [&] { return state.readers == 0; }, [&] { RwLock::open(state); });
 }
 
 ExclusiveLock::~ExclusiveLock() {

@@ -54,6 +54,10 @@ class ABSL_LOCKABLE RwLock {
   RwLock(const RwLock&) = delete;
   RwLock& operator=(const RwLock&) = delete;
 
+  /// Throws unless this thread is the writer. For where Clang cannot follow a lock, as into a
+  /// callback.
+  void assert_writer() const ABSL_ASSERT_EXCLUSIVE_LOCK(writer);
+
  private:
   friend class ReaderLock;
   friend class WriterLock;
@@ -97,9 +101,11 @@ class Hold {
 
   RwLock* lock_;
   bool held_already_ = false;
+  bool is_writer_ = false;
   uint32_t generation_;
 
  private:
+  friend class RwLock;
   const Hold* outer_;
   const Hold* before_;
 };
@@ -118,11 +124,10 @@ class ABSL_SCOPED_LOCKABLE WriterLock : Hold {
   ~WriterLock() ABSL_UNLOCK_FUNCTION();
 };
 
-/// Lets the writer shut the readers out until the end of the scope.
+/// Lets the writer shut the readers out until the end of the scope. Throws for any other thread.
 class ABSL_SCOPED_LOCKABLE ExclusiveLock {
  public:
-  explicit ExclusiveLock(RwLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock.writer)
-      ABSL_EXCLUSIVE_LOCK_FUNCTION(lock);
+  explicit ExclusiveLock(RwLock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock);
   ~ExclusiveLock() ABSL_UNLOCK_FUNCTION();
   ExclusiveLock(const ExclusiveLock&) = delete;
   ExclusiveLock& operator=(const ExclusiveLock&) = delete;

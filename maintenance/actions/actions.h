@@ -1,4 +1,4 @@
-// What one round of maintenance works from, and what it decides.
+// The actions on lists: what each works from, and what it decides. None changes the index.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct Situation {
   std::vector<double> access;  ///< by list
   double alpha;                ///< as measured on earlier splits
   double usual_size;           ///< for MaintenancePolicy::size_thresholds
-  double least_drift;          ///< of a centroid that is worth moving, in squared radii
+  double min_drift;            ///< of a centroid that is worth moving, in squared radii
 
   const ListStore& store() const { return core.storage.store(); }
   ListSet lists() const { return {store().centroids(), store().shapes()}; }
@@ -36,7 +36,16 @@ struct Situation {
   }
 
   /// Up to `count` of a list's vectors, evenly spaced.
-  std::vector<float> sample(size_t list, size_t count) const;
+  std::vector<float> sample(size_t list, size_t count) const {
+    const size_t size = store().lists().list_size(list);
+    const size_t d = store().centroids().d();
+    count = std::min(count, size);
+    std::vector<float> rows(count * d);
+    for (size_t i = 0; i < count; ++i)
+      store().copy_vector({static_cast<uint32_t>(list), static_cast<uint32_t>(i * size / count)},
+                          &rows[i * d]);
+    return rows;
+  }
 };
 
 /// An action on one list, which is dropped if the action is committed.

@@ -1,12 +1,12 @@
+// One local step of k-means: moves a centroid that its vectors have drifted away from to their
+// mean. A compaction is the same action with the centroid left where it is.
 #include <algorithm>
 
 #include "faiss_ext/format_text.h"
-#include "maintenance/plan.h"
+#include "maintenance/actions/actions.h"
 
 namespace faiss_aps::maintenance {
 
-// One local step of k-means: moves a centroid that its vectors have drifted away from to their
-// mean. A compaction is the same action with the centroid left where it is.
 void verify_refinement(const Situation& now, Proposal& proposal) {
   constexpr size_t kSample = 256;
   MaintenanceAction& action = proposal.action;
@@ -38,7 +38,7 @@ void verify_refinement(const Situation& now, Proposal& proposal) {
   const double drift = scan::squared_distance(proposal.routing_centroids.data(), centroid, d) /
                        shapes.cell(action.list, 0, 0).radius2;
   proposal.drift = has_direction ? drift - 1.5 / static_cast<double>(count) : 0;
-  action.committed = proposal.drift > now.least_drift;
+  action.committed = proposal.drift > now.min_drift;
   action.reason =
       format_text("its vectors have drifted by %.1f%% of its squared radius", 100 * drift);
 }

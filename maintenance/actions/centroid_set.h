@@ -1,3 +1,4 @@
+// Centroids that are only proposed so far.
 #pragma once
 
 #include <faiss/IndexFlat.h>

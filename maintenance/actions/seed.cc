@@ -5,14 +5,14 @@
 
 #include "faiss_ext/index/training.h"
 #include "faiss_ext/sampling.h"
-#include "maintenance/centroid_set.h"
-#include "maintenance/plan.h"
+#include "maintenance/actions/actions.h"
+#include "maintenance/actions/centroid_set.h"
 
 namespace faiss_aps::maintenance {
 namespace {
 
 constexpr size_t kSamplePerList = 32;
-constexpr size_t kFirstLook = 256;
+constexpr size_t kQuickCheckSample = 256;
 constexpr double kMinListSize = 128;
 // A batch is from a new region if it is this much farther from the centroids than their own
 // vectors.
@@ -30,6 +30,7 @@ std::vector<float> sample_points(const Centroids& like, size_t n, const float* x
   return points;
 }
 
+// The nearest list to each of some points.
 struct Nearest {
   std::vector<faiss::idx_t> lists;
   std::vector<float> distances2;
@@ -53,13 +54,12 @@ std::vector<float> seed_centroids(const ListStore& store, size_t n, const float*
   const auto count = static_cast<size_t>(static_cast<double>(n) / list_size);
   if (count < 2) return {};
 
-  const Nearest quick_check(centroids, sample_points(centroids, n, x, kFirstLook));
+  const Nearest probed(centroids, sample_points(centroids, n, x, kQuickCheckSample));
   double excess = 0;
-  for (size_t i = 0; i < quick_check.lists.size(); ++i) {
+  for (size_t i = 0; i < probed.lists.size(); ++i) {
     // An empty list has a trained centroid, and is waiting for such vectors.
-    if (shapes.size(quick_check.lists[i]) > 0)
-      excess +=
-          quick_check.distances2[i] - kFarther * shapes.cell(quick_check.lists[i], 0, 0).radius2;
+    if (shapes.size(probed.lists[i]) > 0)
+      excess += probed.distances2[i] - kFarther * shapes.cell(probed.lists[i], 0, 0).radius2;
   }
   if (excess <= 0) return {};
 

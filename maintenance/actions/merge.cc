@@ -1,9 +1,10 @@
+// Merges a list that costs more to route to than it saves into its neighbours.
 #include <algorithm>
 #include <array>
 #include <map>
 #include <ranges>
 
-#include "maintenance/plan.h"
+#include "maintenance/actions/actions.h"
 
 namespace faiss_aps::maintenance {
 namespace {
@@ -49,7 +50,7 @@ bool propose_merge(const Situation& now, size_t list, Proposal& out) {
   const Load other{std::max(load.size, now.mean_size() / 2), load.access};
   const std::array receivers{Receiver{other, gain(load, other, 1, split_strangers(now.alpha))}};
   out.action.delta = merge_delta(now.latency, load, receivers);
-  return out.forced || (now.by_cost() && out.action.delta < -least_gain(now.latency) &&
+  return out.forced || (now.by_cost() && out.action.delta < -min_gain(now.latency) &&
                         load.size < now.mean_size());
 }
 
@@ -112,7 +113,7 @@ void verify_merge(const Situation& now, Proposal& proposal) {
   } else if (overfills) {
     action.reason = "a receiver would need splitting";
   } else {
-    action.committed = action.delta < -least_gain(now.latency);
+    action.committed = action.delta < -min_gain(now.latency);
     action.reason = action.committed ? "it costs more in routing than it saves in scanning"
                                      : "its receivers would be read more than it saves";
   }

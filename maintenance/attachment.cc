@@ -1,4 +1,4 @@
-#include "maintenance/families.h"
+#include "maintenance/attachment.h"
 
 #include <faiss/IndexHNSW.h>
 #include <faiss/IndexIVFAdditiveQuantizer.h>
@@ -47,8 +47,6 @@ bool are_editable(const faiss::InvertedLists& lists) {
   return lists.nlist > 0 && !are_views(&lists);
 }
 
-}  // namespace
-
 void check_maintainable(const faiss::IndexIVF& ivf) {
   check_space(ivf);
   if (!has_movable_codes(ivf)) {
@@ -70,6 +68,16 @@ void check_maintainable(const faiss::IndexIVF& ivf) {
         "lists that are mapped, on disk, of a class of the host's or not the index's own cannot be "
         "maintained: load the index into memory");
   }
+}
+
+}  // namespace
+
+Core& core_to_maintain(faiss::IndexIVF& ivf, std::optional<Attachment>& attachment) {
+  check_maintainable(ivf);
+  auto* ours = dynamic_cast<Adaptive*>(&ivf);
+  if (ours != nullptr && ours->core().observer != nullptr) fail("the index is maintained already");
+  track_lists(ivf);  // They may have been replaced since the index was made.
+  return ours != nullptr ? ours->core() : attachment.emplace(ivf).core();
 }
 
 Attachment::Attachment(faiss::IndexIVF& ivf) {

@@ -1,11 +1,12 @@
+// Turns committed actions into moves of vectors, each to the list that is now nearest.
 #include <algorithm>
 #include <map>
 #include <optional>
 
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/selection.h"
-#include "maintenance/centroid_set.h"
-#include "maintenance/plan.h"
+#include "maintenance/actions/actions.h"
+#include "maintenance/actions/centroid_set.h"
 
 namespace faiss_aps::maintenance {
 namespace {
@@ -17,6 +18,7 @@ using Kind = MaintenanceAction::Kind;
 constexpr size_t kNeighbours = 16;
 constexpr size_t kBlock = 4096;
 
+// Vectors, and the list that each goes to.
 struct Moves {
   std::vector<Position> from;
   std::vector<idx_t> to;
@@ -33,6 +35,7 @@ struct Targets {
   }
 };
 
+// The work of one call of reassign().
 class Reassignment {
  public:
   Reassignment(const Core& core, std::span<const Proposal> proposals, std::span<const float> seeds)
@@ -74,7 +77,7 @@ class Reassignment {
                  everywhere && proposal->action.kind != Kind::compact) {
         moves[i] = scatter(proposal->action.list, all, *everywhere);
       } else if (proposal->action.size > 0) {
-        const Targets own = heirs(*proposal, first);
+        const Targets own = successors(*proposal, first);
         moves[i] =
             scatter(proposal->action.list, own, CentroidSet(centroids_, own.routing_centroids));
       }
@@ -93,7 +96,7 @@ class Reassignment {
   }
 
   // The only lists that can take a proposal's codes as they are.
-  Targets heirs(const Proposal& proposal, size_t first) const {
+  Targets successors(const Proposal& proposal, size_t first) const {
     Targets own;
     for (size_t i = 0; i < proposal.routing_centroids.size() / d_; ++i)
       own.add(first + i, centroid(first + i), d_);

@@ -1,10 +1,11 @@
+// Splits a list that is large or much read into several, by k-means on a sample of it.
 #include <algorithm>
 #include <cmath>
 
 #include "faiss_ext/format_text.h"
 #include "faiss_ext/index/training.h"
-#include "maintenance/centroid_set.h"
-#include "maintenance/plan.h"
+#include "maintenance/actions/actions.h"
+#include "maintenance/actions/centroid_set.h"
 
 namespace faiss_aps::maintenance {
 namespace {
@@ -23,19 +24,19 @@ constexpr double kHope = 0.03;
 
 bool propose_split(const Situation& now, size_t list, Proposal& out) {
   const Load load = now.load(list);
-  const double most_ways = std::floor(load.size / kMinChild);
-  if (most_ways < 2) return false;
+  const double max_ways = std::floor(load.size / kMinChild);
+  if (max_ways < 2) return false;
   const double usual = now.by_cost() ? now.mean_size() : now.usual_size;
   // The bound is approached early, since the mean falls as other lists split.
   out.forced =
       load.size > (now.by_cost() ? kMaxOverMean - 0.5 : 2) * usual && load.size > 4 * kMinChild;
-  double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, most_ways) : 2;
+  double ways = out.forced ? std::clamp(std::round(load.size / usual), 2.0, max_ways) : 2;
 
   const auto delta = [&](double count) { return split_delta(now.latency, load, count, now.alpha); };
   // Many ways at once, for as long as each new list earns its keep: halving falls behind growth.
   while (now.by_cost()) {
     const double more = std::ceil(1.3 * ways);
-    if (more > most_ways || delta(more) - delta(ways) > -(more - ways) * least_gain(now.latency))
+    if (more > max_ways || delta(more) - delta(ways) > -(more - ways) * min_gain(now.latency))
       break;
     ways = more;
   }
@@ -43,7 +44,7 @@ bool propose_split(const Situation& now, size_t list, Proposal& out) {
   out.action.ways = static_cast<size_t>(ways);
   out.action.delta =
       split_delta(now.latency, load, ways, now.options.alpha ? now.alpha : now.alpha - kHope);
-  return out.forced || (now.by_cost() && out.action.delta < -least_gain(now.latency));
+  return out.forced || (now.by_cost() && out.action.delta < -min_gain(now.latency));
 }
 
 void verify_split(const Situation& now, Proposal& proposal) {
@@ -88,7 +89,7 @@ void verify_split(const Situation& now, Proposal& proposal) {
                              replayed.readers / (replayed.readers + kPriorReaders));
   }
   action.delta = split_delta(now.latency, load, ways, action.alpha);
-  const bool gains = action.delta < -least_gain(now.latency);
+  const bool gains = action.delta < -min_gain(now.latency);
   action.committed = gains || proposal.forced;
   if (action.committed && !gains) {
     action.reason = format_text("it is %.1f times the mean size", load.size / now.mean_size());

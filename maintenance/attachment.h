@@ -1,4 +1,4 @@
-// Which stock IVF indexes can be maintained, and how each gets an core.
+// Which IVF indexes can be maintained, and how a stock one gets a Core.
 #pragma once
 
 #include <faiss/IndexIVF.h>
@@ -7,13 +7,14 @@
 
 namespace faiss_aps::maintenance {
 
-/// Throws, with the reason, if the index's lists cannot be split and merged.
-void check_maintainable(const faiss::IndexIVF& ivf);
-
 /// A recall target for an index that is not of our classes.
 class Attachment : public Adaptive {
  public:
   explicit Attachment(faiss::IndexIVF& ivf);
 };
+
+/// The index's own core, or that of a new attachment. Throws, with the reason, if its lists cannot
+/// be split and merged.
+Core& core_to_maintain(faiss::IndexIVF& ivf, std::optional<Attachment>& attachment);
 
 }  // namespace faiss_aps::maintenance
