@@ -1,9 +1,9 @@
 #include "faiss_ext/recall/controller.h"
 
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
 #include <cmath>
+
+#include "faiss_ext/format_text.h"
 
 namespace faiss_aps::probe {
 namespace {
@@ -16,7 +16,7 @@ constexpr size_t kAuditGap = 251;
 
 // Weighing the evidence takes as long as a query, so it waits for this many audits or queries.
 constexpr size_t kAuditsPerPlan = 16;
-constexpr size_t kQueriesPerPlan = 256;
+constexpr size_t kQueriesPerPlan = 128;
 
 // No audit takes more than so many times the mean work. Routing costs as much as a few lists.
 constexpr double kMaxAuditWork = 6;
@@ -102,13 +102,6 @@ void Controller::note_change(double share) {
   has_learned_ = true;
 }
 
-bool Controller::has_traffic() const {
-  const MutexLock lock(mutex_);
-  return std::ranges::any_of(streams_, [](const auto& entry) {
-    return entry.second.drift.reference.count >= kQueriesPerPlan;
-  });
-}
-
 Controller::Key Controller::key_of(Kind kind) {
   return {kind.label, kind.filter_name, kind.filter, kind.k == 0,
           static_cast<int>(std::lround(2 * std::log2(kind.resembles)))};
@@ -143,7 +136,9 @@ Plan Controller::frozen_plan(const Stream& stream, Kind kind, Goal goal) {
   const Calibration& calibration = model_->calibration;
   const auto from = [&](const Stream& source, Kind its) {
     Plan plan{.verdict = weigh(source, its, goal)};
-    double lacking = source.drift.is_settled() ? 1 - plan.verdict.known / plan.verdict.needed : 1;
+    double lacking = source.drift.is_settled() ? 1 - static_cast<double>(plan.verdict.known) /
+                                                         static_cast<double>(plan.verdict.needed)
+                                               : 1;
     double change = source.change;
     if (calibration.from_queries && its.is_plain() && its.label == 0 &&
         plan.verdict.known < Evidence::kMinAudits) {
@@ -216,7 +211,7 @@ Plan Controller::plan(Kind kind, Goal goal, Mode mode) {
   if (mode == Mode::frozen) return plan_for(stream, kind, goal, mode);
 
   // Writes outdate the oldest audits, and new ones take their place.
-  const double kept = std::min(stream.needed, static_cast<double>(stream.outcomes.size()));
+  const double kept = static_cast<double>(std::min(stream.needed, stream.outcomes.size()));
   if (const double outdated = kept * stream.change / kLifetime;
       outdated >= kAuditsPerPlan / 2.0 || kept == 0) {
     if (kept > 0) stream.plans.clear();
@@ -277,16 +272,16 @@ void Controller::report(std::optional<uint32_t> label, Mode mode, Statistics& ou
   if (audits > 0) out.audited = summarise(*latest, plan);
   out.confirmed = plan.caution == 0;
   if (out.confirmed) {
-    out.state = absl::StrFormat("confirmed by %d audits", audits);
+    out.state = format_text("confirmed by %d audits", audits);
   } else if (mode == Mode::frozen) {
     out.state =
-        absl::StrFormat("cautious: learning is off, and %d audits are too few or too old", audits);
+        format_text("cautious: learning is off, and %d audits are too few or too old", audits);
   } else if (state_of(*latest, plan.verdict) == State::checking) {
-    out.state = absl::StrFormat("cautious: checking %d earlier audits on %d more queries", audits,
-                                latest->unchecked);
+    out.state = format_text("cautious: checking %d earlier audits on %d more queries", audits,
+                            latest->unchecked);
   } else {
-    out.state = absl::StrFormat("cautious: %d audits made, of about %.0f needed", audits,
-                                plan.verdict.needed);
+    out.state =
+        format_text("cautious: %d audits made, of about %d needed", audits, plan.verdict.needed);
   }
 }
 
