@@ -87,9 +87,8 @@ void count(const MaintenanceAction& action, MaintenanceReport& report) {
 
 }  // namespace
 
-void Scheduler::calibrate() {
-  if (!core_.recall.calibration_is_due()) return;
-  ModelPtr model = core_.calibrate();
+void Scheduler::install(ModelPtr model) {
+  if (!model) return;
   const ExclusiveLock alone(lock_);
   core_.install(std::move(model));
 }
@@ -130,7 +129,7 @@ Snapshot Scheduler::recent_queries() {
   return seen;
 }
 
-// The counts, steadied by the assumption that queries follow the data. That also keeps lists in
+// The counts, smoothed by the assumption that queries follow the data. That also keeps lists in
 // order which no query reads today.
 std::vector<double> Scheduler::access_shares(const Snapshot& seen) const {
   const ListShapes& shapes = core_.storage.store().shapes();
@@ -170,7 +169,7 @@ bool Scheduler::propose(const Situation& now, size_t list, Proposal& out) {
   const size_t used = out.action.size * (now.store().ivf().code_size + sizeof(idx_t));
   const bool wasteful = now.store().capacity(list) > 2 * used + used / 2 + kSpareBytes;
   const bool drifted = now.by_cost() && load.size > 0 &&
-                       (note.drift > now.least_drift ||
+                       (note.drift > now.min_drift ||
                         static_cast<double>(turnover - note.turnover) > kDrifted * load.size);
   out.action.kind = drifted ? Kind::refine : Kind::compact;
   return drifted || wasteful;
@@ -250,7 +249,7 @@ void Scheduler::apply(const Reshape& change, std::span<const Note> born,
   std::vector<ListId> ids;
   {
     const ExclusiveLock alone(lock_);
-    const absl::Cleanup catch_up = [this] { core_.prepare(); };
+    const absl::Cleanup publish = [this] { core_.prepare(); };
     ids = writing::reshape(core_, change);
     history_.follow(ids, first_new, transfers);
   }
@@ -281,7 +280,7 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   if (state.options.policy == MaintenancePolicy::none || store.shapes().vectors() == 0) return 0;
   notes_.resize(store.ids().limit());
   // Until then it is unknown how many lists a query reads, and all would look too small.
-  if (!core_.recall.model().calibrated()) calibrate();
+  if (core_.recalibration.is_urgent()) install(core_.recalibration.advance(0));
   const LatencyTable latency = current_latency();
   const Snapshot seen = recent_queries();
   Situation now{core_,

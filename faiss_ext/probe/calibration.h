@@ -7,6 +7,7 @@
 
 #include "faiss_ext/probe/ground_truth.h"
 #include "faiss_ext/probe/outcomes.h"
+#include "faiss_ext/runtime/job.h"
 
 namespace faiss_aps::probe {
 
@@ -14,8 +15,7 @@ struct Row {
   size_t k = 0;
   Weights weights{};
   Outcomes outcomes;
-  Signature mean{};
-  Signature spread{};  ///< standard deviations
+  Moments signatures;  ///< empty in a file that predates them
 };
 
 /// A k between two rows is interpolated in log k. One beyond the last gets the last.
@@ -29,12 +29,13 @@ struct Calibration {
   /// re-ranking more candidates is cheaper than reading more lists.
   float estimate_share = 0.12F;
 
-  float needed_reach = 0;  ///< the largest among the first ground-truth searches
+  float needed_reach = 0;     ///< the largest among the first ground-truth searches
+  bool from_queries = false;  ///< whether the sample was the user's, and not stored vectors
 
   bool covers(size_t k) const { return k <= by_k.back().k; }
   Weights weights(size_t k) const;
-  Signature mean(size_t k) const;
-  Signature spread(size_t k) const;
+  /// Those of the nearest row.
+  const Moments& signatures(size_t k) const;
   Setting setting(size_t k, Goal goal) const;
 
   /// The share of true answers that estimates lose at this epsilon.
@@ -43,13 +44,14 @@ struct Calibration {
   size_t bytes() const;
 };
 
-/// ground-truth searches sample query i. Called from many threads.
+/// Finds the ground truth of sample query i. Called from many threads.
 using GroundTruthSearch = std::function<GroundTruth(size_t i, Wanted depth, float reach)>;
 
 /// Calibrates an index of `vectors` on `queries` sample queries, which must be in random order.
 /// The first few are searched at `reach`, and show what the others need.
 /// A `light` calibration does a third of the work, for an index whose audits will check it anyway.
-Calibration calibrate(size_t vectors, size_t queries, bool light, float reach, const Caps& caps,
-                      const GroundTruthSearch& ground_truth);
+/// A step of the budget is about one search for a small k. What is passed by reference must last.
+Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, float reach,
+              const Caps& caps, GroundTruthSearch ground_truth, Budget& budget);
 
 }  // namespace faiss_aps::probe

@@ -40,6 +40,15 @@ void CodeCeiling::check(size_t k, probe::Goal goal, bool named) const {
   }
 }
 
+// While a calibration is overdue, the ceiling may have sunk by the share of vectors changed since.
+probe::Goal CodeCeiling::aim(size_t k, probe::Goal goal) const {
+  if (!is_measured()) return goal;
+  const double changed = static_cast<double>(recall_.staleness.changes) /
+                         static_cast<double>(std::max<idx_t>(storage_.ivf.ntotal, 1));
+  goal.target *= static_cast<float>(1 + std::max(0.0, changed - kCeilingLasts));
+  return {loss().aim_for(k, goal)};
+}
+
 void CodeCeiling::review() {
   if (is_measured() && settings_.recall_target <= ceiling(kUsualK))
     reached_target_ = settings_.recall_target;
@@ -56,9 +65,9 @@ probe::CodeLoss CodeCeiling::current_loss() {
   if (is_measured() && storage_.is_open() &&
       changes > later_changes_ + storage_.store().shapes().vectors() / kStaleOneIn) {
     const ThreadLimit limit(settings_.max_threads);
-    later_loss_ = standing_
-                      ? measure_code_loss(standing_->flushed(), recall_.coded(), Aims::ceiling)
-                      : probe::CodeLoss();
+    CodeScores scores;
+    if (standing_) scores.add(standing_->flushed(), recall_.coded(), Aims::ceiling);
+    later_loss_ = scores.loss();
     later_changes_ = changes;
   }
   return later_changes_ > 0 ? later_loss_ : loss();
