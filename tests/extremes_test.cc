@@ -106,7 +106,7 @@ TEST(Extremes, AMergeRefusesIdsThatOverflow) {
   for (const char* description : {"IVF4,APS", "Maintain,IVF,APS"}) {
     const IndexPtr source = build({gauss(200)}, description);
     const IndexPtr merged(faiss_aps::clone_index(source.get()));
-    merged->reset();
+    (*merged).reset();
     EXPECT_THAT(error_of([&] { merged->merge_from(*source, std::numeric_limits<idx_t>::max()); }),
                 HasSubstr("no valid id"));
     EXPECT_EQ(source->ntotal, 200);
@@ -137,7 +137,7 @@ TEST(Removal, TheCallersOwnTranslatedSelectorLeavesIdsAsTheyAre) {
     EXPECT_EQ(bare->remove_ids(faiss::IDSelectorTranslated(table, &first_ten)), 10);
     EXPECT_EQ(search(*bare, data.base.slice(500, 1), 1).labels[0][0], 500);
 
-    inner->reset();
+    (*inner).reset();
     faiss::IndexIDMap map(inner.get());
     map.add_with_ids(1000, data.base[0], table.data());
     EXPECT_EQ(map.remove_ids(first_ten), 10);
@@ -161,7 +161,7 @@ TEST(Removal, AVectorThatWasACentroidLeavesTheFile) {
     index->remove_ids(faiss::IDSelectorRange(0, kD));
     EXPECT_EQ(count_in(saved(*index)), 0) << description;
     EXPECT_EQ(search(*index, data.base.slice(99, 1), 1).labels[0][0], 99);
-    emptied->reset();
+    (*emptied).reset();
     EXPECT_EQ(count_in(saved(*emptied)), 0) << description;
   }
   // The first vector of a maintained index is its first centroid.
