@@ -23,12 +23,12 @@ class FilterNames {
 
  private:
   Mutex mutex_;
-  uint64_t stamp_ = 0;
-  std::shared_ptr<const std::vector<faiss::idx_t>>
-      ids_;  // a filter is known by which of these it passes
-  uint32_t last_ = 0;
-  size_t run_ = 0;  // queries in a row with the last filter
-  std::deque<uint32_t> named_;
+  uint64_t stamp_ ABSL_GUARDED_BY(mutex_) = 0;
+  // A filter is known by which of these it passes.
+  std::shared_ptr<const std::vector<faiss::idx_t>> ids_ ABSL_GUARDED_BY(mutex_);
+  uint32_t last_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t run_ ABSL_GUARDED_BY(mutex_) = 0;  // queries in a row with the last filter
+  std::deque<uint32_t> named_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace faiss_aps

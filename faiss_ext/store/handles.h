@@ -36,6 +36,7 @@ class Handles final : public StoreListener {
   }
 
   void erasing(const ListView& list, size_t offset) override {
+    const MutexLock lock(mutex_);
     std::vector<Handle>& own = lists_[list.id];
     const Handle gone = own[offset];
     put(own.back(), list.id, offset);
@@ -59,12 +60,14 @@ class Handles final : public StoreListener {
     lists_[list][offset] = handle;
     places_[handle] = {list, offset};
   }
-  void release(Handle handle) { places_[handle].offset = std::exchange(free_, handle); }
+  void release(Handle handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    places_[handle].offset = std::exchange(free_, handle);
+  }
 
   const ListIds& ids_;
   std::vector<std::vector<Handle>> lists_;
-  std::vector<Place> places_;
-  Handle free_ = 0;
+  std::vector<Place> places_;  // grows only under mutex_, and nobody reads it during a write
+  Handle free_ ABSL_GUARDED_BY(mutex_) = 0;
   Mutex mutex_;  // among concurrent calls of appended()
 };
 

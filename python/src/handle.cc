@@ -19,7 +19,7 @@ Handle::Handle(Root root) : d(root->d), metric(root->metric_type), root_(std::mo
 
 // Background maintenance is waited for here, and the `faiss` module can make it wait for the GIL.
 Handle::~Handle() {
-  Unlocked::briefly([this] { root_ = nullptr; });
+  Unlocked::briefly([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { root_ = nullptr; });
 }
 
 void Handle::note_size() {
@@ -37,9 +37,10 @@ void Handle::read(absl::FunctionRef<void(faiss::Index&)> work) {
 void Handle::write(absl::FunctionRef<void(faiss::Index&)> work) {
   Unlocked::run([&](Unlocked&) {
     const WriterLock only_writer(lock_);
+    const ReaderLock of_root(lock_);  // The writer never waits for this.
     std::optional<ExclusiveLock> alone;
     if (dynamic_cast<IndexMaintained*>(root_.get()) == nullptr) alone.emplace(lock_);
-    const absl::Cleanup note = [this] { note_size(); };
+    const absl::Cleanup note = [this]() ABSL_SHARED_LOCKS_REQUIRED(lock_) { note_size(); };
     work(*root_);
   });
 }
@@ -49,7 +50,7 @@ void Handle::edit(absl::FunctionRef<void(Root&)> work) {
     const WriterLock only_writer(lock_);
     const ExclusiveLock alone(lock_);
     if (background_) maintained_in(*root_).set_background(false);
-    const absl::Cleanup resume = [this] {
+    const absl::Cleanup resume = [this]() ABSL_SHARED_LOCKS_REQUIRED(lock_) {
       note_size();
       if (background_) maintained_in(*root_).set_background(true);
     };
@@ -65,7 +66,7 @@ void Handle::merge_from(Handle& other, faiss::idx_t add_id) {
     const WriterLock second(std::max(this, &other, std::less())->lock_);
     const ExclusiveLock alone(lock_);
     const ExclusiveLock other_alone(other.lock_);
-    const absl::Cleanup note = [&] {
+    const absl::Cleanup note = [&]() ABSL_SHARED_LOCKS_REQUIRED(lock_, other.lock_) {
       note_size();
       other.note_size();
     };

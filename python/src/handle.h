@@ -45,9 +45,9 @@ class Handle {
   void set_background(bool on);
 
  private:
-  void note_size();
+  void note_size() ABSL_SHARED_LOCKS_REQUIRED(lock_);
 
-  Root root_;
+  Root root_ ABSL_GUARDED_BY(lock_);
   std::atomic<faiss::idx_t> ntotal_;
   std::atomic<bool> is_trained_;
   std::atomic<bool> background_ = false;
