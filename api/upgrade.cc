@@ -90,6 +90,7 @@ faiss::Index* upgrade(faiss::Index* stock) {
   const std::vector<Leaf> found = replaceable_leaves(stock);
   check_refinement(*stock);
   std::vector<Adaptive*> made;
+  made.reserve(found.size());  // Nothing may fail once the root is replaced.
   for (const Leaf& leaf : found) {
     if (leaf.adaptive() == nullptr) made.push_back(&replace_leaf(leaf));
   }

@@ -64,7 +64,10 @@ struct Serializer<std::vector<T>> {
 /// if there is a `void keys(Record&, Type&)` in this namespace.
 class Record {
  public:
-  Record(const Value* in, Value* out) : in_(in), out_(out) {}
+  Record(const Value* in, Value* out) : in_(in), out_(out) {
+    // operator[] would make it a map too, but leaves it broken if that runs out of memory.
+    if (out != nullptr) *out = Value::object();
+  }
 
   template <class T>
   Record& operator()(const char* key, T& field) {
