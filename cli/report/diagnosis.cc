@@ -43,10 +43,9 @@ Finding too_few_probes(const Measurements& seen) {
         absl::StrFormat("Raise it: `faiss-aps upgrade INDEX -o NEW --recall %.4g`.", seen.goal)};
   }
   if (seen.target) {
-    return {
-        "too_few_probes", evidence + " The index has not yet learned from queries like these.",
-        "Each new process needs about a thousand searches to correct that. To save the correction: "
-        "`faiss-aps upgrade INDEX -o NEW --queries QUERIES`."};
+    return {"too_few_probes", evidence + " The index has not yet learned from queries like these.",
+            "Calibrate it on them: "
+            "`faiss-aps upgrade INDEX -o NEW --queries QUERIES`."};
   }
   // A target above the ceiling cannot be met. With none named, an index aims just below it.
   const std::string target =

@@ -29,6 +29,7 @@ static void meets_targets_and_reports_them(void) {
   CHECK(faiss_aps_d(index) == D && faiss_aps_ntotal(index) == ROWS);
   CHECK(faiss_aps_is_trained(index) == 1 && faiss_aps_metric_type(index) == FAISS_APS_METRIC_L2);
   OK(faiss_aps_calibrate(index, QUERIES, (const float*)queries, &call));
+  for (int asked = 0; asked < 1000; asked += QUERIES) CHECK(recall(index, NULL, NULL) >= 0.79);
   const double low = recall(index, NULL, NULL);
   CHECK(low >= 0.79 && low < 0.9);
   OK(faiss_aps_set_recall_target(index, 0.95F, &call));
@@ -48,7 +49,7 @@ static void meets_targets_and_reports_them(void) {
 
   OK(faiss_aps_memory_use(index, &bytes, &call));
   CHECK(bytes > sizeof base && statistic(index, "list_health.lists") == 64);
-  CHECK(statistic(index, "queries") == 5 * QUERIES);
+  CHECK(statistic(index, "queries") == 9 * QUERIES);
 
   FaissApsReport* report = NULL;
   double labelled = 0;

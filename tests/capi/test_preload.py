@@ -43,7 +43,9 @@ for description in ["IVF64,APS0.9", "RR12,IVF64,APS0.9"]:
     faiss.write_index(index, path)
     unpickled = pickle.loads(pickle.dumps(index))
     for copy in [faiss.read_index(path), faiss.clone_index(index), unpickled]:
-        assert is_ours(copy) and 0.89 <= recall(copy) <= 0.93
+        assert is_ours(copy) and recall(copy) >= 0.89
+        copy.search(rng.standard_normal((500, 12), dtype=np.float32), 10)
+        assert 0.89 <= recall(copy) <= 0.93
 try:
     faiss.index_factory(12, "IVF64,APS95")
     assert False

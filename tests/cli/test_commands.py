@@ -21,9 +21,13 @@ from program import (
 )
 
 
-def assert_promise(ids, target, truth=TRUTH):
-    """Allows 0.01 more than the promise does, for a sample of 500 queries."""
-    assert target - 0.02 <= recall(ids, truth) <= target + 0.04
+def assert_promise(target, index, *options, labels):
+    """The lower bound holds from a process's first query, and the upper after a thousand."""
+    later = mixture(4000, 77)
+    np.save("many.npy", np.vstack([QUERIES, mixture(500, 76), later]))
+    ids = found(index, *options, queries="many.npy")
+    assert recall(ids[: len(QUERIES)], labels[TRUTH]) >= target - 0.01
+    assert target - 0.01 <= recall(ids[1000:], labels[exact(BASE, later)]) <= target + 0.03
 
 
 @pytest.mark.parametrize("factory", ["IVF64,APS", "Maintain,IVF,APS", "IVF64,PQ8x4np,APS,Rerank"])
@@ -31,8 +35,8 @@ def test_a_built_index_keeps_its_target_and_its_ids(factory):
     ids = 10**12 + 7 * np.arange(len(BASE))
     np.save("ids.npy", ids)
     run("build", "base.npy", "-o", "i", "--index", factory, "--recall", 0.8, "--ids", "ids.npy")
-    assert_promise(found("i"), 0.8, ids[TRUTH])
-    assert_promise(found("i", "--recall", 0.95), 0.95, ids[TRUTH])
+    assert_promise(0.8, "i", labels=ids)
+    assert_promise(0.95, "i", "--recall", 0.95, labels=ids)
 
 
 @pytest.mark.parametrize("factory", ["IVF64,APS1", "IDMap,IVF64,APS1", "SQ8,RFlat"])
@@ -105,7 +109,7 @@ def test_search_refuses_what_it_cannot_honour():
 def test_a_stock_index_gets_a_target(command, factory):
     stock("i", factory, nprobe=32, ids=np.arange(len(BASE)) + 5)
     run(command, "i", "-o", "new", "--recall", 0.85, "--queries", "queries.npy")
-    assert_promise(found("new"), 0.85, TRUTH + 5)
+    assert_promise(0.85, "new", labels=np.arange(len(BASE)) + 5)
 
 
 def test_with_no_target_named_an_upgrade_keeps_the_old_nprobe():

@@ -73,7 +73,7 @@ void expect_all_or_nothing(const faiss::Index& start, const Action& action, bool
     EXPECT_TRUE(same(contents(*copy), done ? after : before)) << (done ? "done" : "not done");
     if (copy->ntotal > 0) expect_usable(*copy, queries);
   }
-  EXPECT_GT(failures, 5);
+  EXPECT_GE(failures, 5);  // A removal allocates in five places, and the others in more.
 }
 
 class OutOfMemory : public testing::Test {

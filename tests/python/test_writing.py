@@ -33,7 +33,7 @@ def test_random_writes_agree_with_a_dictionary(description, base):
 def test_update_vectors_refuses_an_absent_id(base):
     index = faiss_aps.index_factory(D, "Maintain,IVF,APS")
     index.add(base[:10])
-    with pytest.raises(RuntimeError, match="id 10 is not in the index"):
+    with pytest.raises(RuntimeError, match="id 10, in row 1: it is not in the index"):
         index.update_vectors([0, 10], base[20:22])
     assert (index.reconstruct_n() == base[:10]).all()
 

@@ -31,9 +31,16 @@ def recall(db, sql, k=10, among=None):
     return found / (k * len(QUERIES))
 
 
+def confirm(db, sql):
+    """Ask the thousand queries after which the promise has an upper bound."""
+    for query in vectors(1000, 99):
+        column(db, sql, query)
+
+
 def test_targets_are_met(db):
     sql = "select rowid from v where embedding match ? and k = 10"
     assert recall(db, sql) >= 0.94
+    confirm(db, sql + " and recall = 0.8")
     low = recall(db, sql + " and recall = 0.8")
     assert 0.79 <= low < 0.9
     assert recall(db, sql + " and recall = 0.8 and confidence = 0.95") > low + 0.03
@@ -42,10 +49,12 @@ def test_targets_are_met(db):
 
 def test_the_table_has_a_target_of_its_own():
     db = filled(ROWS, options=", recall=0.8")
-    assert 0.79 <= recall(db, "select rowid from v where embedding match ? and k = 10") < 0.9
+    sql = "select rowid from v where embedding match ? and k = 10"
+    confirm(db, sql)
+    assert 0.79 <= recall(db, sql) < 0.9
     report = statistics(db)
     assert report["recall_target"] == pytest.approx(0.8)
-    assert (report["rows"], report["queries"]) == (len(ROWS), len(QUERIES))
+    assert (report["rows"], report["queries"]) == (len(ROWS), 1000 + len(QUERIES))
 
 
 @pytest.mark.parametrize(
