@@ -84,7 +84,8 @@ def test_check_judges_what_a_new_process_gets():
     for few in np.split(unlike, 25):
         np.save("few.npy", few)
         ids.extend(found("i", queries="few.npy"))
-    assert 0.89 <= got["recall"]["mean"] <= recall(ids, exact(BASE, unlike))
+    assert got["recall"]["mean"] == pytest.approx(recall(ids, exact(BASE, unlike)), abs=0.015)
+    assert got["recall"]["mean"] >= 0.89
 
 
 def test_check_does_not_pass_codes_whose_loss_is_unknown():

@@ -34,7 +34,7 @@ Work single_writes(size_t n, bool upsert) {
   index.add(data.base.n(), data.base[0]);
   index.maintain();
   // The first vector that a full list gets makes it grow, which later ones do not pay for again.
-  if (upsert) index.upsert(2000, Mixture(8).draw(2000, 3)[0], ids_from(0, 2000).data());
+  if (upsert) index.upsert(n / 5, Mixture(8).draw(n / 5, 3)[0], ids_from(0, n / 5).data());
   lists->looks = 0;
   const HeapUse heap = measure_heap([&] {
     for (idx_t id = 0; id < 2000; ++id) {

@@ -21,14 +21,14 @@ def db():
     return db
 
 
-def recall(db, sql, k=10, among=None):
+def recall(db, sql, k=10, among=None, queries=QUERIES):
     found = 0
-    for query in QUERIES:
+    for query in queries:
         ids = column(db, sql, query)
         assert len(ids) == len(set(ids)) == k
         assert among is None or set(ids) <= set(among)
         found += len(set(ids) & set(nearest(ROWS, query, k, among)))
-    return found / (k * len(QUERIES))
+    return found / (k * len(queries))
 
 
 def confirm(db, sql):
@@ -41,7 +41,7 @@ def test_targets_are_met(db):
     sql = "select rowid from v where embedding match ? and k = 10"
     assert recall(db, sql) >= 0.94
     confirm(db, sql + " and recall = 0.8")
-    low = recall(db, sql + " and recall = 0.8")
+    low = recall(db, sql + " and recall = 0.8", queries=vectors(3000, 3))
     assert 0.79 <= low < 0.9
     assert recall(db, sql + " and recall = 0.8 and confidence = 0.95") > low + 0.03
     assert recall(db, sql + " and recall = 1") == 1
@@ -51,10 +51,10 @@ def test_the_table_has_a_target_of_its_own():
     db = filled(ROWS, options=", recall=0.8")
     sql = "select rowid from v where embedding match ? and k = 10"
     confirm(db, sql)
-    assert 0.79 <= recall(db, sql) < 0.9
+    assert 0.79 <= recall(db, sql, queries=vectors(3000, 3)) <= 0.83
     report = statistics(db)
     assert report["recall_target"] == pytest.approx(0.8)
-    assert (report["rows"], report["queries"]) == (len(ROWS), 1000 + len(QUERIES))
+    assert (report["rows"], report["queries"]) == (len(ROWS), 4000)
 
 
 @pytest.mark.parametrize(
