@@ -8,8 +8,8 @@
 
 #include "faiss_ext/io/saved_state.h"
 #include "faiss_ext/runtime/lock.h"
+#include "maintenance/actions/actions.h"
 #include "maintenance/history.h"
-#include "maintenance/plan.h"
 
 namespace faiss_aps::maintenance {
 
@@ -19,7 +19,7 @@ enum class Effort : uint8_t {
   dry_run,  ///< thorough, but nothing is committed
 };
 
-/// The caller must be the index's only writer. Searches may go on.
+/// Decides which lists to work on. The caller must hold the writer lock; searches may go on.
 class Scheduler {
  public:
   Scheduler(Core& core, RwLock& lock, History& history)
@@ -40,8 +40,8 @@ class Scheduler {
   /// Makes lists for vectors that are about to be added, if they are from a new region.
   void make_room(size_t n, const float* x);
 
-  /// Calibrates the index if that is due.
-  void calibrate();
+  /// Gives the index a new model, unless it is null.
+  void install(ModelPtr model);
 
   /// Forgets all that it knows about particular lists.
   void forget() { notes_.clear(); }

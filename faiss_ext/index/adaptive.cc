@@ -100,7 +100,9 @@ void Adaptive::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kMinQueries, n);
   const ThreadLimit limit(max_threads);
   core_->refresh();
-  core_->install(core_->calibrate({queries, static_cast<size_t>(n * ivf().d)}));
+  ModelPtr model = core_->recalibration.calibrate(core_->recall.model().caps,
+                                                  {queries, static_cast<size_t>(n * ivf().d)});
+  core_->install(std::move(model));
 }
 
 void Adaptive::resync() {
@@ -119,11 +121,9 @@ void Adaptive::set_probe_options(const ProbeOptions& options) {
   const ThreadLimit limit(max_threads);
   core_->refresh();
   const probe::Caps caps(options, ivf().d);
-  ModelPtr model;
-  if (core_->storage.is_open())
-    model = core_->recall.calibrate(caps, {}, core_->fidelity->standing());
+  ModelPtr model = core_->storage.is_open() ? core_->recalibration.calibrate(caps) : nullptr;
   core_->recall.restore(std::make_shared<RecallModel>(caps));  // Audits hold for one geometry only.
-  if (model) core_->install(std::move(model));
+  core_->install(std::move(model));
 }
 
 void Adaptive::keep_originals(Precision precision) {

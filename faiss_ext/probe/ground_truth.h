@@ -96,7 +96,8 @@ Trace trace(const GroundTruth& ground_truth, Wanted wanted, const Caps& caps,
             const Weights& weights);
 
 /// Appends a sample of the lists that a search of `depth` lists would weigh, with their true yield.
+/// `phase` varies which are taken.
 void collect_examples(const GroundTruth& ground_truth, size_t k, size_t depth, const Caps& caps,
-                      const Weights& weights, std::vector<Example>& examples);
+                      const Weights& weights, size_t phase, std::vector<Example>& examples);
 
 }  // namespace faiss_aps::probe

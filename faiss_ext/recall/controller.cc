@@ -1,9 +1,9 @@
 #include "faiss_ext/recall/controller.h"
 
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
 #include <cmath>
+
+#include "faiss_ext/format_text.h"
 
 namespace faiss_aps::probe {
 namespace {
@@ -100,13 +100,6 @@ void Controller::note_change(double share) {
   staleness_ += share;
   for (auto& [key, stream] : streams_) stream.change += share;
   has_learned_ = true;
-}
-
-bool Controller::has_traffic() const {
-  const MutexLock lock(mutex_);
-  return std::ranges::any_of(streams_, [](const auto& entry) {
-    return entry.second.drift.reference.count >= Evidence::kMaxAudits / 4;
-  });
 }
 
 Controller::Key Controller::key_of(Kind kind) {
@@ -289,16 +282,16 @@ void Controller::report(std::optional<uint32_t> label, Mode mode, Statistics& ou
   if (audits > 0) out.audited = summarise(*latest, plan);
   out.confirmed = plan.caution < kBand / 3;  // Without learning, each write adds a little.
   if (out.confirmed) {
-    out.state = absl::StrFormat("confirmed by %d audits", audits);
+    out.state = format_text("confirmed by %d audits", audits);
   } else if (mode == Mode::frozen) {
     out.state =
-        absl::StrFormat("cautious: learning is off, and %d audits are too few or too old", audits);
+        format_text("cautious: learning is off, and %d audits are too few or too old", audits);
   } else if (state_of(*latest, plan.verdict) == State::checking) {
-    out.state = absl::StrFormat("cautious: checking %d earlier audits on %d more queries", audits,
-                                latest->unchecked);
+    out.state = format_text("cautious: checking %d earlier audits on %d more queries", audits,
+                            latest->unchecked);
   } else {
-    out.state = absl::StrFormat("cautious: %d audits made, of about %d needed", audits,
-                                plan.verdict.needed);
+    out.state =
+        format_text("cautious: %d audits made, of about %d needed", audits, plan.verdict.needed);
   }
 }
 

@@ -55,8 +55,6 @@ class Controller {
 
   /// This share of the index has been written.
   void note_change(double share);
-  /// Whether there are enough queries for audits to follow the changes.
-  bool has_traffic() const;
 
   /// Needs a calibration.
   Plan plan(Kind kind, Goal goal, Mode mode);

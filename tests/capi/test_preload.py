@@ -43,7 +43,9 @@ for description in ["IVF64,APS0.9", "RR12,IVF64,APS0.9"]:
     faiss.write_index(index, path)
     unpickled = pickle.loads(pickle.dumps(index))
     for copy in [faiss.read_index(path), faiss.clone_index(index), unpickled]:
-        assert is_ours(copy) and 0.89 <= recall(copy) <= 0.93
+        assert is_ours(copy) and recall(copy) >= 0.89
+        copy.search(rng.standard_normal((500, 12), dtype=np.float32), 10)
+        assert 0.89 <= recall(copy) <= 0.93
 try:
     faiss.index_factory(12, "IVF64,APS95")
     assert False
@@ -73,6 +75,8 @@ def test_the_switch_upgrades_plain_strings(tmp_path):
     program = """
 assert recall(filled("IVF64,Flat")) >= 0.94
 assert is_ours(filled("IVF16,PQ4x4np"))
+assert recall(filled("IVF16,PQ4x4np,RFlat")) >= 0.94
+assert not is_ours(filled("PCA4,IVF16,Flat,RFlat"))
 assert not is_ours(filled("IVF16,SQ8")) and not is_ours(filled("Flat"))
 assert not is_ours(faiss.index_factory(12, "IVF16,Flat", faiss.METRIC_L1))
 """
