@@ -82,11 +82,11 @@ class Controller : public testing::Test {
   }
 
   // Single queries, each scored against an exact search.
-  History serve(size_t queries, Mix mix, size_t k = 10, SearchParametersAPS params = {}) {
+  History serve(size_t queries, Mix mix, size_t k = 10, const SearchParametersAPS& params = {}) {
     History served;
     for (size_t i = 0; i < queries; ++i) {
       const double at = static_cast<double>(random_()) / static_cast<double>(std::mt19937::max());
-      const Sort sort = at <= mix[0] ? kOrdinary : at <= mix[0] + mix[1] ? kUnlike : kCopy;
+      const Sort sort = static_cast<Sort>(int{at > mix[0]} + int{at > mix[0] + mix[1]});
       const size_t row = next_[sort]++ % kPool;
       const Answer answer = search(*index_, pools_[sort].slice(row, 1), k, params);
       const float edge = exact(sort, params.sel).distances[row][k - 1] * (1 + 1e-5F);

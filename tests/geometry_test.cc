@@ -133,6 +133,8 @@ TEST(StopRule, QuakesNeverTrustsOneListAndOursDoes) {
   adaptive(index).ivf().quantizer->add(128, centres[0]);
   index->train(data.base.n(), data.base[0]);
   index->add(data.base.n(), data.base[0]);
+  warm(*index, data.queries, 10, at(0.9F));
+  adaptive(index).learning = false;
   for (const QueryStats& query : search(*index, data.queries, 10, at(0.9F)).stats) {
     ASSERT_EQ(query.lists, 1);
     ASSERT_GT(query.estimated_recall, 0.9);

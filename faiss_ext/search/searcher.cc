@@ -50,18 +50,16 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
   probe::ExhaustiveRule exhaustive(certain_epsilon_);
   probe::QuakeRule quake(model.caps, request.goal.target);
   probe::StopRule* rule = &rule_;
-  if (request.exact) {
-    rule = &exhaustive;
-  } else if (model.caps.options().stop_rule == StopRuleKind::quake) {
-    rule = &quake;
-  } else {
+  if (model.caps.options().stop_rule == StopRuleKind::quake) rule = &quake;
+  if (request.exact) rule = &exhaustive;
+  if (rule == &rule_) {
     // Whoever sets a floor expects all that a stock search of those lists would find.
     rule_.begin(controller, request.wanted,
                 {request.goal, request.mode, request.label,
                  request.min_lists > 1 ? probe::kSureEpsilon : 0},
                 request.scan.filter != nullptr ? &scanner_.selectivity() : nullptr);
     seen_.scored.clear();
-    if (rule_.may_audit()) request.scan.scored = &seen_.scored;
+    request.scan.scored = rule_.may_audit() ? &seen_.scored : nullptr;
   }
   const probe::Frontier& frontier = run(model, query, request, *rule);
 
@@ -73,9 +71,8 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
   stats.reranked = scanner_.reranked();
   account_.work = work(frontier);
   constexpr size_t kEstimateOneIn = 16;
-  if (detailed || served_++ % kEstimateOneIn == 0)
+  if (detailed || served_++ % kEstimateOneIn == 0) {
     account_.estimate_weight = detailed ? 1 : kEstimateOneIn;
-  if (account_.estimate_weight > 0) {
     const size_t lists = scanner_.setup().lists;
     stats.estimated_recall = frontier.lists == lists ? 1 : quake.estimated_recall();
     if (rule == &rule_) stats.estimated_recall = rule_.estimated_recall(frontier, lists);
@@ -86,16 +83,16 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
     hits_.push_back({sign * found.distance, found.position});
   }
 
-  const auto& signature = rule_.signature();
-  if (rule == &rule_ && signature && request.observer != nullptr) {
+  if (rule != &rule_ || !rule_.signature()) return hits_;
+  if (request.observer != nullptr) {
     request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
                           [&] { return rule_.ranker().footprint(frontier); });
   }
-  if (rule != &rule_ || request.mode != probe::Mode::learning || !signature) return hits_;
-  const probe::Signature own = *signature;
+  if (request.mode != probe::Mode::learning) return hits_;
+  const probe::Signature signature = *rule_.signature();
   std::optional<probe::Audit> found;
   if (rule_.may_audit()) found = audit(model, query, request);
-  controller.observe(rule_.kind(), request.goal, own, found);
+  controller.observe(rule_.kind(), request.goal, signature, found);
   return hits_;
 }
 
