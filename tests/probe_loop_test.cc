@@ -122,7 +122,7 @@ TEST_F(Probing, AResultCanComeFromAListThatWasNotRoutedTo) {
 TEST_F(Probing, TheYieldRuleTakesTheBestListsAboveItsThresholdAndStopsWhenTheyRunOut) {
   FakeScanner scanner(kK);
   for (const uint32_t rank : {4, 8, 12, 16})
-    scanner.cells[rank].size = static_cast<float>(rank * kK / 2);
+    scanner.cells[rank].size = static_cast<float>(rank * kK) / 2;
   EXPECT_THAT(choose_by_size(scanner, 0.1F), testing::Pair(UnorderedElementsAre(8, 12, 16), true));
   EXPECT_THAT(choose_by_size(scanner, 100), testing::Pair(testing::IsEmpty(), false));
 }
