@@ -10,6 +10,9 @@ BUILD = cmake --build build -j $(JOBS)
 CONFIGURE = -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER=$(GCC) \
   -DCMAKE_C_COMPILER="$(ENV)/bin/cc" -DFAISS_APS_TESTS=ON $(CMAKE_FLAGS)
 SANITIZED := -DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 -DNDEBUG"
+# Archer tells ThreadSanitizer where OpenMP's threads fork and join. conda-forge renames its file.
+UNDER_TSAN = OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive OMP_TOOL_LIBRARIES="$(ENV)/lib/libarcher.so.bak" \
+  TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R
 LIKE_GCC = --no-default-config --target=$(shell $(GCC) -dumpmachine) --sysroot=$(shell $(GCC) -print-sysroot) \
   --gcc-install-dir=$(dir $(shell $(GCC) -print-libgcc-file-name))
 SYSTEM_PYTHON := $(shell command -v python3)
@@ -25,7 +28,7 @@ define create_environment
 	touch $@
 endef
 
-.PHONY: all demo test install wheel sanitize fuzz lint datasets benchmarks clean
+.PHONY: all demo test install wheel races sanitize fuzz lint datasets benchmarks clean
 
 all: build/build.ninja
 	$(BUILD) --target faiss_aps_products
@@ -50,11 +53,18 @@ wheel: build/build.ninja .deps/wheel/ready
 	  -C build-dir=build/wheel/cmake -C cmake.define.FAISS_APS_LIBRARY="$(CURDIR)/build/lib/libfaiss_aps.so"
 	$(WHEEL_PYTHON) python/bundle.py build/wheel/*.whl build/python/faiss_aps/_core.abi3.so "$(ENV)" dist
 
-sanitize: .deps/env/ready
-	cmake -S . -B build-tsan $(CONFIGURE) $(SANITIZED) -DCMAKE_CXX_FLAGS=-fsanitize=thread
-	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests soak
-	OMP_NUM_THREADS=1 setarch -R build-tsan/bin/faiss_aps_tests --gtest_filter='Concurrency.*:*Concurrent*:*Threads*'
-	OMP_NUM_THREADS=1 FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) setarch -R build-tsan/bin/soak
+build-tsan/build.ninja: .deps/env/ready
+	cmake --fresh -S . -B build-tsan $(CONFIGURE) $(SANITIZED) \
+	  -DCMAKE_CXX_FLAGS="-fsanitize=thread -DHWY_COMPILE_ONLY_STATIC"
+
+# Builds only the library, with one set of kernels, and the tests that are about threads.
+races: build-tsan/build.ninja
+	cmake --build build-tsan -j $(JOBS) --target races
+	FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) $(UNDER_TSAN) build-tsan/bin/races --gtest_filter='-ParallelQuery.*'
+
+sanitize: races
+	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests
+	$(UNDER_TSAN) build-tsan/bin/faiss_aps_tests --gtest_filter='*Concurrent*:*Threads*:ParallelQuery.*'
 
 # libFuzzer needs Clang, which is told to use the headers and libraries of the environment's GCC.
 fuzz: .deps/env/ready .deps/lint/ready

@@ -1,4 +1,4 @@
-// A maintained index among threads. `make sanitize` runs these under ThreadSanitizer.
+// A maintained index among threads. `make races` runs these under ThreadSanitizer.
 #include <omp.h>
 
 #include <atomic>
@@ -15,7 +15,6 @@ TEST(Concurrency, SearchesSeeEachVectorOnceDuringWritesAndMaintenance) {
   const Mixture source(32);
   const Vectors base = source.draw(kUntouched, 1);
   const IndexPtr index = make_maintained(32, "Maintain,IVF4,APS", {.on_writes = false});
-  adaptive(index).max_threads = 1;  // ThreadSanitizer cannot see into OpenMP.
   index->add(kUntouched, base[0]);
   maintained(index).set_background(true);
 
@@ -57,7 +56,6 @@ TEST(Concurrency, SearchesSeeEachVectorOnceDuringWritesAndMaintenance) {
   EXPECT_EQ(index->ntotal, kUntouched + 15 * kBatch);
 }
 
-// Counts on OpenMP for its threads, so it is kept out of the runs under ThreadSanitizer.
 TEST(ParallelQuery, GivesTheAnswersOfOneThread) {
   const Data data = mixture(12'000, 512, 20);
   const int before = omp_get_max_threads();
@@ -98,13 +96,14 @@ TEST(Concurrency, ASelectorCanReadTheIndexWhileAWriterWaits) {
   const IndexPtr index = build(data, "Maintain,IVF,APS");
   for (const bool with_target : {true, false}) {
     ReadingSelector selector(*index);
-    const std::jthread writer([&] {
-      while (!selector.called) std::this_thread::yield();
+    const std::jthread writer([&](const std::stop_token& stop) {
+      while (!selector.called && !stop.stop_requested()) std::this_thread::yield();
       index->add(1, data.base[0]);
     });
-    SearchParametersAPS params = at(0.9F, &selector);
+    SearchParametersAPS params = with_target ? at(0.9F) : SearchParametersAPS();
+    params.sel = &selector;
     params.adaptive = with_target;
-    for (const idx_t id : search(*index, data.queries, 1, params).labels.values)
+    for (const idx_t id : search(*index, data.queries, 1, &params).labels.values)
       EXPECT_TRUE(id < 0 || selector.is_member(id));
   }
   EXPECT_GT(index->remove_ids(ReadingSelector(*index)), 0);

@@ -93,7 +93,6 @@ TEST_P(Soak, NothingIsLostDoubledOrReturnedAfterItsRemoval) {
   const auto end =
       std::chrono::steady_clock::now() +
       std::chrono::duration<double>(seconds != nullptr ? std::stod(seconds) : 0) / kKinds.size();
-  adaptive(index_).max_threads = 1;  // ThreadSanitizer cannot see into OpenMP.
   index_->add(kUntouched, base_[0]);
   std::vector<std::jthread> threads;
   for (const uint64_t seed : {0, 1, 2}) {
