@@ -38,7 +38,7 @@ TEST(Filter, RandomFiltersMeetTheTargetAndLeaveOtherQueriesAlone) {
 }
 
 TEST(Filter, CorrelatedFiltersMeetTheTargetFromTheFirstQuery) {
-  Data data = mixture(40'000, 32, 500);
+  Data data = mixture(40'000, 32);
   const Vectors blob = Mixture(32).draw(400, 7, 0, 1);
   std::ranges::copy(blob.values, data.base[0]);
   const IndexPtr index = build(data, "IVF128,APS0.9");
@@ -58,7 +58,7 @@ TEST(Filter, CorrelatedFiltersMeetTheTargetFromTheFirstQuery) {
 }
 
 TEST(Filter, ExcludingEachQuerysBestAnswersStillMeetsTheTarget) {
-  const Data data = mixture(30'000, 32, 400);
+  const Data data = mixture(30'000, 32);
   const IndexPtr index = build(data, "IVF128,APS0.9");
   const Labels best = search(*index, data.queries, 60, at(1)).labels;
   std::vector<double> recalls;
@@ -113,7 +113,7 @@ TEST(Filter, EveryKindOfSelectorGivesTheSameAnswer) {
 }
 
 TEST(Filter, AnExceptionFromASelectorReachesTheCaller) {
-  const Data data = mixture(5000, 16, 100);
+  const Data data = mixture(5000, 16);
   const IndexPtr index = build(data, "IVF32,APS");
   Predicate broken([](idx_t) -> bool { throw std::runtime_error("mine"); });
   EXPECT_EQ(error_of([&] { search(*index, data.queries, 10, at(0.9F, &broken)); }), "mine");
@@ -143,13 +143,13 @@ void expect_range_recall(const faiss::Index& index, const Data& data, double key
     all += wanted;
   }
   EXPECT_TRUE(reaches(recalls, 0.9)) << key;
-  EXPECT_GT(static_cast<double>(result.lims[data.queries.rows]), 0.88 * all) << key;
+  EXPECT_GT(static_cast<double>(result.lims[data.queries.rows]), 0.89 * all) << key;
   EXPECT_LT(statistics(&index).lists_per_query, 100);
 }
 
 TEST(RangeSearch, MeetsTheTargetAtEveryRadius) {
   for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
-    Data data = mixture(20'000, 32, 600);
+    Data data = mixture(20'000, 32);
     data.metric = metric;
     const IndexPtr index = build(data);
     const Truth truth = data.truth(1000);
@@ -180,16 +180,16 @@ TEST(RangeSearch, ExtremeRadiiGiveNothingOrEverything) {
 }
 
 TEST(Search, ReconstructsWhatItFinds) {
-  const Data data = mixture(5000, 16, 50);
+  const Data data = mixture(5000, 16);
   const IndexPtr index = build(data, "IVF32,APS");
   faiss::IDSelectorRange selector(0, 2500);
   const SearchParametersAPS params = at(0.95F, &selector);
-  Answer answer{{50, 10}, {50, 10}};
-  Vectors stored(500, 16);
-  index->search_and_reconstruct(50, data.queries[0], 10, answer.distances[0], answer.labels[0],
-                                stored[0], &params);
+  Answer answer{{data.queries.rows, 10}, {data.queries.rows, 10}};
+  Vectors stored(answer.labels.values.size(), 16);
+  index->search_and_reconstruct(data.queries.n(), data.queries[0], 10, answer.distances[0],
+                                answer.labels[0], stored[0], &params);
   EXPECT_TRUE(reaches(filtered_recalls(data, selector, answer.labels), 0.95));
-  for (size_t i = 0; i < 500; ++i)
+  for (size_t i = 0; i < stored.rows; ++i)
     ASSERT_TRUE(std::equal(stored[i], stored[i + 1], data.base[answer.labels.values[i]]));
 }
 
@@ -219,7 +219,8 @@ TEST(Search, ConfidenceIsTheShareOfQueriesThatReachTheTarget) {
     params.confidence = 0.9F;
     std::vector<double> reached = warm_recalls(*index, data.queries, truth, k, params);
     for (double& recall : reached) recall = recall > 0.9 - 1e-9 ? 1 : 0;
-    EXPECT_NEAR(cli::mean(reached), 0.91, 0.03) << k;
+    EXPECT_TRUE(reaches(reached, 0.9)) << k;
+    EXPECT_LE(cli::mean(reached), 0.94) << k;
   }
   adaptive(index).confidence = 90;
   EXPECT_THAT(error_of([&] { search(*index, data.queries, 1); }), testing::HasSubstr("[0, 1)"));

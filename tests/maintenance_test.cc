@@ -42,9 +42,11 @@ TEST(Maintenance, StartsEmptyAndMeetsTheTargetAtEverySize) {
                             : reaches(recalls, 0.9))
         << size;
   }
-  const Statistics stats = statistics(index.get());
-  EXPECT_GT(stats.list_health.lists, 100);
-  EXPECT_LT(stats.vectors_per_query, 3000);
+  EXPECT_GT(statistics(index.get()).list_health.lists, 100);
+  // Those 1,000 queries were searched with caution. The next are confirmed.
+  const Answer confirmed = search(*index, all.queries, 10, SearchParametersAPS());
+  EXPECT_TRUE(keeps_promise(all.truth(10).recalls(confirmed.labels), 0.9));
+  EXPECT_LT(confirmed.mean_vectors_read(), 3000);
 }
 
 // The usual data, then half as much again in one tight blob, which half of the queries go to.
@@ -157,7 +159,7 @@ TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
       data.queries = source.draw(1000, 100 + round, blob, blob + 15);
       const Labels found = search(*index, data.queries, 10).labels;
       EXPECT_TRUE(reaches(
-          filtered_recalls(data, faiss::IDSelectorRange(oldest, data.base.n()), found), 0.895))
+          filtered_recalls(data, faiss::IDSelectorRange(oldest, data.base.n()), found), 0.9))
           << description << round;
     }
     EXPECT_GT(statistics(index.get()).list_health.lists, 64);
@@ -168,7 +170,7 @@ TEST(Maintenance, FollowsDriftIntoUnseenRegions) {
 }
 
 TEST(Maintenance, TooFewTrainingVectorsStartSmallAndGrow) {
-  const Data data = mixture(30'000, 32, 500);
+  const Data data = mixture();
   const Truth truth = data.truth(10);
   for (const char* description : {"Maintain,IVF4096,APS", "Maintain,IVF4096,PQ16np,APS"}) {
     for (const idx_t trained_on : {1, 255, 5000}) {
@@ -241,7 +243,7 @@ TEST(Maintenance, MemoryIsReportedRightAndReturnedAfterDeletes) {
   const auto used = static_cast<double>(heap_in_use() - before);
   EXPECT_NEAR(statistics(small.get()).bytes.total(), used, 0.2 * used);
 
-  const Data large = mixture(100'000, 64, 500);
+  const Data large = mixture(100'000, 64);
   const IndexPtr index = make_maintained(64, "Maintain,IVF,APS");
   index->add(large.base.n(), large.base[0]);
   const Statistics full = statistics(index.get());

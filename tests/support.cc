@@ -2,19 +2,10 @@
 
 #include <faiss/utils/distances.h>
 
-#include <boost/math/statistics/univariate_statistics.hpp>
 #include <cstdlib>
 #include <fstream>
 
 namespace faiss_aps::test {
-namespace {
-
-double sampling_allowance(const std::vector<double>& recalls) {
-  return 2 * std::sqrt(boost::math::statistics::variance(recalls) /
-                       static_cast<double>(recalls.size()));
-}
-
-}  // namespace
 
 Data mixture(size_t n, size_t d, size_t queries) {
   const Mixture source(d);
@@ -77,15 +68,15 @@ std::vector<double> warm_recalls(const faiss::Index& index, const Vectors& queri
 }
 
 testing::AssertionResult reaches(const std::vector<double>& recalls, double target) {
-  const double least =
-      target - std::max(target < 0.989 ? 0.01 : 0.005, sampling_allowance(recalls));
+  // 0.989, since 0.99F is not quite 0.99.
+  const double least = target - (target < 0.989 ? 0.01 : 0.005);
   return testing::AssertionResult(cli::mean(recalls) >= least)
-         << "recall " << cli::mean(recalls) << " at target " << target;
+         << "recall " << cli::mean(recalls) << " at target " << target << ", on " << recalls.size()
+         << " queries";
 }
 
 testing::AssertionResult keeps_promise(const std::vector<double>& recalls, double target) {
-  if (cli::mean(recalls) <= target + std::max(0.03, 2 * sampling_allowance(recalls)))
-    return reaches(recalls, target);
+  if (cli::mean(recalls) <= target + 0.03) return reaches(recalls, target);
   return testing::AssertionFailure() << "recall " << cli::mean(recalls) << " overshoots " << target;
 }
 

@@ -62,7 +62,8 @@ std::vector<double> warm_recalls(const faiss::Index& index, const Vectors& queri
                                  const Truth& truth, size_t k = 10,
                                  const SearchParametersAPS& params = {});
 
-/// The promise on a sample of queries: two standard errors are allowed for the sample itself.
+/// The documented promise: a mean recall of the target less 0.01, or less 0.005 from 0.99. Nothing
+/// is allowed for the sample, so give it enough queries.
 testing::AssertionResult reaches(const std::vector<double>& recalls, double target);
 
 /// The same, and not more than 0.03 above the target.
