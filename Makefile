@@ -13,6 +13,8 @@ SANITIZED := -DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 -DNDEBUG"
 # Archer tells ThreadSanitizer where OpenMP's threads fork and join. conda-forge renames its file.
 UNDER_TSAN = OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive OMP_TOOL_LIBRARIES="$(ENV)/lib/libarcher.so.bak" \
   TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R
+# These would take CI minutes: long vectors, and the soak of SQ8, which measures its codes often.
+SLOW_UNDER_TSAN := ParallelQuery.*:Every/Soak.*/2
 LIKE_GCC = --no-default-config --target=$(shell $(GCC) -dumpmachine) --sysroot=$(shell $(GCC) -print-sysroot) \
   --gcc-install-dir=$(dir $(shell $(GCC) -print-libgcc-file-name))
 SYSTEM_PYTHON := $(shell command -v python3)
@@ -60,11 +62,12 @@ build-tsan/build.ninja: .deps/env/ready
 # Builds only the library, with one set of kernels, and the tests that are about threads.
 races: build-tsan/build.ninja
 	cmake --build build-tsan -j $(JOBS) --target races
-	FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) $(UNDER_TSAN) build-tsan/bin/races --gtest_filter='-ParallelQuery.*'
+	FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) $(UNDER_TSAN) build-tsan/bin/races --gtest_filter='-$(SLOW_UNDER_TSAN)'
 
 sanitize: races
 	cmake --build build-tsan -j $(JOBS) --target faiss_aps_tests
-	$(UNDER_TSAN) build-tsan/bin/faiss_aps_tests --gtest_filter='*Concurrent*:*Threads*:ParallelQuery.*'
+	$(UNDER_TSAN) build-tsan/bin/faiss_aps_tests --gtest_filter='*Concurrent*:*Threads*'
+	FAISS_APS_SOAK_SECONDS=$(RUN_SECONDS) $(UNDER_TSAN) build-tsan/bin/races --gtest_filter='$(SLOW_UNDER_TSAN)'
 
 # libFuzzer needs Clang, which is told to use the headers and libraries of the environment's GCC.
 fuzz: .deps/env/ready .deps/lint/ready
