@@ -83,17 +83,23 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
     hits_.push_back({sign * found.distance, found.position});
   }
 
-  if (rule != &rule_ || !rule_.signature()) return hits_;
+  if (rule == &rule_) learn(controller, query, request);
+  return hits_;
+}
+
+// Shows the search that has just ended to the observer and the controller.
+void Searcher::learn(probe::Controller& controller, const float* query, const Request& request) {
+  const std::optional<probe::Signature> signature = rule_.signature();
+  if (!signature) return;
+  const probe::Frontier& frontier = loop_.frontier();
   if (request.observer != nullptr) {
     request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
                           [&] { return rule_.ranker().footprint(frontier); });
   }
-  if (request.mode != probe::Mode::learning) return hits_;
-  const probe::Signature signature = *rule_.signature();
+  if (request.mode != probe::Mode::learning) return;
   std::optional<probe::Audit> found;
-  if (rule_.may_audit()) found = audit(model, query, request);
-  controller.observe(rule_.kind(), request.goal, signature, found);
-  return hits_;
+  if (rule_.may_audit()) found = audit(controller.model(), query, request);
+  controller.observe(rule_.kind(), request.goal, *signature, found);
 }
 
 probe::GroundTruth Searcher::ground_truth(const RecallModel& model, const float* query,

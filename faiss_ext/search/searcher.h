@@ -84,6 +84,7 @@ class Searcher {
   const probe::Frontier& run(const RecallModel& model, const float* query, const Request& request,
                              probe::StopRule& rule);
   double work(const probe::Frontier& frontier) const;
+  void learn(probe::Controller& controller, const float* query, const Request& request);
   probe::Audit audit(const RecallModel& model, const float* query, Request request);
 
   const ListStore& store_;
