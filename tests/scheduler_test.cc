@@ -91,7 +91,7 @@ TEST_F(Scheduling, SmallWritesSaveUpForMaintenance) {
   const WriterLock only_writer(lock_);
   const auto splits_after = [&](size_t written) {
     pacer_.earn(written);
-    pacer_.spend();
+    pacer_.spend(0);
     return pacer_.totals().splits;
   };
   scheduler_.state.options.on_writes = false;
