@@ -204,6 +204,7 @@ TEST(Promise, StockPathsGetAnNprobeThatMeetsTheTarget) {
 TEST(Promise, OurOwnNprobeNeverMakesASearchExhaustive) {
   const Data data = mixture(30'000, 32, 100);
   const IndexPtr index = build(data, "IVF512_HNSW4,APS0.995");
+  warm(*index, data.queries, 10);
   EXPECT_LT(search(*index, data.queries, 10, SearchParametersAPS()).mean_vectors_read(), 10'000);
   set_recall_target(index.get(), 1);
   adaptive(index).recall_target = 0.8F;
