@@ -15,7 +15,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "blobs are little-endian");
 
-constexpr float kMaxFloat16 = 65504;
+// SQfp16 holds a value less its centroid's, which may lie opposite.
+constexpr float kMaxFloat16 = 65504.0f / 2;
 
 // In doubles, where the square of any float fits.
 double length(std::span<const float> vector) {

@@ -80,12 +80,14 @@ def test_check_judges_what_a_new_process_gets():
     np.save("unlike.npy", unlike)
     run("build", "base.npy", "-o", "i", "--recall", 0.9)
     got = report("inspect", "i", "--queries", "unlike.npy", "--check")
+    truth = exact(BASE, unlike)
+    whole = recall(found("i", queries="unlike.npy"), truth)
+    assert got["recall"]["mean"] == pytest.approx(whole, abs=0.015)
     ids = []
     for few in np.split(unlike, 25):
         np.save("few.npy", few)
         ids.extend(found("i", queries="few.npy"))
-    assert got["recall"]["mean"] == pytest.approx(recall(ids, exact(BASE, unlike)), abs=0.015)
-    assert got["recall"]["mean"] >= 0.89
+    assert 0.89 <= got["recall"]["mean"] <= recall(ids, truth)
 
 
 def test_check_does_not_pass_codes_whose_loss_is_unknown():
