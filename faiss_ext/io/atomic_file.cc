@@ -98,7 +98,7 @@ void replace_file(const std::string& path, absl::FunctionRef<void(faiss::IOWrite
     write(writer);
     check(std::fflush(file) == 0, "writing");
   };
-  struct stat old{};
+  struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // A pipe or a device cannot be replaced.
     FILE* file = std::fopen(path.c_str(), "wbe");
