@@ -23,7 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kDraftPrefix = ".faiss-aps-";
+// Other releases may be saving to an unlocked ".faiss-aps-PID-N.tmp", which this must not match.
+constexpr std::string_view kDraftPrefix = ".faiss-aps-draft-";
 constexpr std::string_view kDraftSuffix = ".tmp";
 
 // Lets the disk begin on what is written, which leaves less for the sync at the end.
@@ -98,7 +99,7 @@ void replace_file(const std::string& path, absl::FunctionRef<void(faiss::IOWrite
     write(writer);
     check(std::fflush(file) == 0, "writing");
   };
-  struct stat old {};
+  struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // A pipe or a device cannot be replaced.
     FILE* file = std::fopen(path.c_str(), "wbe");

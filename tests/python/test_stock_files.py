@@ -120,6 +120,8 @@ faiss_aps.write_index(faiss_aps.read_index(sys.argv[1]), sys.argv[1])
 """
     killed = subprocess.run([sys.executable, "-B", "-c", program, path], check=False)
     assert killed.returncode == -signal.SIGXFSZ
-    (tmp_path / ".faiss-aps-1-2.tmp").write_bytes(b"as where a draft must have a name")
+    (tmp_path / ".faiss-aps-draft-1-2.tmp").write_bytes(b"as where a draft must have a name")
+    unlocked = tmp_path / ".faiss-aps-1-2.tmp"
+    unlocked.write_bytes(b"an earlier release is writing this")
     faiss_aps.write_index(faiss_aps.read_index(path), path)
-    assert list(tmp_path.iterdir()) == [path]
+    assert set(tmp_path.iterdir()) == {path, unlocked}
