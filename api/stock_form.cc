@@ -150,7 +150,7 @@ class Shells {
 
  private:
   template <class Wrapper>
-  Wrapper* rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::*inner) {
+  Wrapper* rewrap(const Wrapper& wrapper, faiss::Index* Wrapper::* inner) {
     shells_.reserve(shells_.size() + 1);
     auto* shell = new Wrapper(wrapper);
     shell->own_fields = false;

@@ -66,7 +66,7 @@ void restore_training(faiss::IndexIVF& ivf) {
 
 void for_each_part(const faiss::Index& index, absl::FunctionRef<void(faiss::Index&)> visit) {
   auto* self = const_cast<faiss::Index*>(&index);
-  const auto enter = [&]<class Outer, class Inner>(Inner* Outer::*member) {
+  const auto enter = [&]<class Outer, class Inner>(Inner* Outer::* member) {
     if (auto* outer = dynamic_cast<Outer*>(self); outer != nullptr && outer->*member != nullptr)
       for_each_part(*(outer->*member), visit);
   };

@@ -20,7 +20,7 @@ faiss::MetricType checked_metric(int metric) {
 
 // A field that the writes of a maintained index change under its lock.
 template <class Field>
-int64_t read_field(const FaissApsIndex* handle, Field faiss::Index::*field) {
+int64_t read_field(const FaissApsIndex* handle, Field faiss::Index::* field) {
   int64_t value = -1;
   guarded(nullptr, [&] {
     const faiss::Index& index = unwrap(handle);

@@ -106,9 +106,8 @@ void add_read_methods(sqlite3_module& methods) {
   };
   methods.xFilter = [](sqlite3_vtab_cursor* cursor, int flags, const char* roles, int argc,
                        sqlite3_value** argv) {
-    return guarded(cursor->pVtab->zErrMsg, [&] {
-      cursor_of(cursor).start(flags, roles, {argv, argv + argc});
-    });
+    return guarded(cursor->pVtab->zErrMsg,
+                   [&] { cursor_of(cursor).start(flags, roles, {argv, argv + argc}); });
   };
   methods.xNext = [](sqlite3_vtab_cursor* cursor) {
     return guarded(cursor->pVtab->zErrMsg, [&] { cursor_of(cursor).advance(); });

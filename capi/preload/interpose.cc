@@ -64,7 +64,7 @@ Function* behind(Function* self, const void* caller) {
 
 // The function that should answer a call of `self` from `caller`.
 template <class Function>
-Function* choose(Function* Hooks::*hook, Function* self, const void* caller) {
+Function* choose(Function* Hooks::* hook, Function* self, const void* caller) {
   const Hooks* hooks = answering(caller);
   return hooks != nullptr ? hooks->*hook : behind(self, caller);
 }

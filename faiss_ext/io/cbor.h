@@ -26,7 +26,8 @@ using Value = nlohmann::basic_json<std::map, std::vector, std::string, bool, int
                                    double, std::allocator, Serializer>;
 
 template <std::integral T>
-requires(!std::same_as<T, bool>) struct Serializer<T> : nlohmann::adl_serializer<T> {
+  requires(!std::same_as<T, bool>)
+struct Serializer<T> : nlohmann::adl_serializer<T> {
   static void from_json(const Value& in, T& number) {
     const auto* whole = in.get_ptr<const uint64_t*>();
     const auto* negative = whole == nullptr ? in.get_ptr<const int64_t*>() : nullptr;
@@ -48,7 +49,7 @@ struct Serializer<std::optional<T>> {
 };
 
 template <class T>
-requires std::is_arithmetic_v<T>
+  requires std::is_arithmetic_v<T>
 struct Serializer<std::vector<T>> {
   static void to_json(Value& out, const std::vector<T>& values) {
     const std::span<const uint8_t> bytes = bytes_of(values);
@@ -98,7 +99,7 @@ class Record {
 };
 
 template <class T>
-requires requires(Record record, T fields) { keys(record, fields); }
+  requires requires(Record record, T fields) { keys(record, fields); }
 struct Serializer<T> {
   static void to_json(Value& out, const T& fields) {
     Record record(nullptr, &out);

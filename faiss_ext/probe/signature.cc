@@ -23,7 +23,7 @@ Signature signature_of(Scanner& scanner, const Results& results) {
   const float unit = std::fmax(cells.back().distance2, std::numeric_limits<float>::min());
   // Between 0 and 1, so that no copy of a stored vector, or stray one, outweighs all the others.
   const auto relative = [unit](float length2) { return 1 / (1 + std::fmax(length2 / unit, 0.0F)); };
-  const auto mean = [](std::span<const Cell> some, float Cell::*field) {
+  const auto mean = [](std::span<const Cell> some, float Cell::* field) {
     float sum = 0;
     for (const Cell& cell : some) sum += cell.*field;
     return sum / static_cast<float>(std::max<size_t>(some.size(), 1));

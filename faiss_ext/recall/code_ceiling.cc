@@ -97,10 +97,9 @@ void CodeCeiling::report(size_t k, Statistics& out) {
       .k = k,
       .recall = most,
       .error = static_cast<float>(measured.error),
-      .below_target =
-          most<out.recall_target, .lost_to_codes = 1 - most, .lost_to_lists = out.queries> 0
-              ? std::max(0.0F, most - out.estimated_recall)
-              : 0};
+      .below_target = most < out.recall_target,
+      .lost_to_codes = 1 - most,
+      .lost_to_lists = out.queries > 0 ? std::max(0.0F, most - out.estimated_recall) : 0};
 }
 
 // Standing queries are needed while anything that a search compares is lossy. Returns whether so.

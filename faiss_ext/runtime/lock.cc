@@ -134,11 +134,9 @@ WriterLock::WriterLock(RwLock& lock) : Hold(&lock, current()) {
   absl::Cleanup cancelled = end_write;
   MutexLock guard(lock.mutex_);
   RwLock::State& state = lock.state();
-  lock.wait(
-      guard, [&] { return !state.has_next_writer; }, [] {});
+  lock.wait(guard, [&] { return !state.has_next_writer; }, [] {});
   state.has_next_writer = true;
-  lock.wait(
-      guard, [&] { return !state.has_writer; }, [&] { state.has_next_writer = false; });
+  lock.wait(guard, [&] { return !state.has_writer; }, [&] { state.has_next_writer = false; });
   state.has_next_writer = false;
   is_writer_ = state.has_writer = true;
   state.changed.notify_all();
@@ -157,8 +155,7 @@ ExclusiveLock::ExclusiveLock(RwLock& lock) : lock_(lock) {
   MutexLock guard(lock.mutex_);
   RwLock::State& state = lock.state();
   state.closed = true;
-  lock.wait(
-      guard, [&] { return state.readers == 0; }, [&] { RwLock::open(state); });
+  lock.wait(guard, [&] { return state.readers == 0; }, [&] { RwLock::open(state); });
 }
 
 ExclusiveLock::~ExclusiveLock() {

@@ -213,8 +213,7 @@ void scan_codes(const Codebook& book, const uint8_t* tables, const uint8_t* code
       if (terms != nullptr) lower = hn::Add(lower, hn::LoadN(df, terms + first + i, left - i));
       appender.put(i, lower);
     }
-    appender.flush(
-        first, std::min(left, kBlock), [error](size_t /*i*/) { return error; }, out);
+    appender.flush(first, std::min(left, kBlock), [error](size_t /*i*/) { return error; }, out);
   }
 }
 

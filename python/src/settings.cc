@@ -27,7 +27,7 @@ auto getter(Get get) {
 
 // Binds a field of the layer that `find` gives. Python has checked its range.
 template <class Layer, class Owner, class T>
-void bind_field(HandleClass& type, const char* name, Layer& (*find)(Index&), T Owner::*field) {
+void bind_field(HandleClass& type, const char* name, Layer& (*find)(Index&), T Owner::* field) {
   type.def_prop_rw(name, getter([=](Index& root) { return find(root).*field; }),
                    [=](Handle& handle, T value) {
                      handle.edit([&](Root& root) { find(*root).*field = value; });
