@@ -133,27 +133,28 @@ Verdict Controller::weigh(const Evidence& evidence, Kind kind, Goal goal) {
                         goal);
 }
 
-// Caution grows as the evidence gets thinner or older. A kind with none borrows from a nearby k.
+// Caution grows as the evidence gets thinner or older.
+Plan Controller::plan_from(const Stream& stream, Kind kind, Goal goal) {
+  Plan plan{.verdict = weigh(stream, kind, goal)};
+  double lacking = stream.drift.is_settled() ? 1 - static_cast<double>(plan.verdict.known) /
+                                                       static_cast<double>(plan.verdict.needed)
+                                             : 1;
+  double change = stream.change;
+  if (model_->calibration.from_queries && kind.is_plain() && kind.label == 0 &&
+      plan.verdict.known < Evidence::kMinAudits) {
+    lacking = 0;
+    change = staleness_;
+  }
+  // A turnover is taken to double the misses.
+  const double caution =
+      kAuditDepth * std::pow(std::max(lacking, 0.0), 2) + kBand * change / kTurnover;
+  plan.caution = std::min(static_cast<float>(caution), kAuditDepth);
+  return plan;
+}
+
+// A kind with no evidence borrows from a nearby k.
 Plan Controller::frozen_plan(const Stream& stream, Kind kind, Goal goal) {
-  const Calibration& calibration = model_->calibration;
-  const auto from = [&](const Stream& source, Kind its) {
-    Plan plan{.verdict = weigh(source, its, goal)};
-    double lacking = source.drift.is_settled() ? 1 - static_cast<double>(plan.verdict.known) /
-                                                         static_cast<double>(plan.verdict.needed)
-                                               : 1;
-    double change = source.change;
-    if (calibration.from_queries && its.is_plain() && its.label == 0 &&
-        plan.verdict.known < Evidence::kMinAudits) {
-      lacking = 0;
-      change = staleness_;
-    }
-    // A turnover is taken to double the misses.
-    const double caution =
-        kAuditDepth * std::pow(std::max(lacking, 0.0), 2) + kBand * change / kTurnover;
-    plan.caution = std::min(static_cast<float>(caution), kAuditDepth);
-    return plan;
-  };
-  Plan best = from(stream, kind);
+  Plan best = plan_from(stream, kind, goal);
   const float prior = best.verdict.prior_threshold;
   for (const auto& [key, other] : streams_) {
     Kind near = kind;
@@ -162,7 +163,7 @@ Plan Controller::frozen_plan(const Stream& stream, Kind kind, Goal goal) {
       continue;
     // What audits add to the calibration's threshold was seen to move by up to this much with ln k.
     constexpr float kPerLogK = 0.65F;
-    Plan carried = from(other, other.kind);
+    Plan carried = plan_from(other, other.kind, goal);
     carried.caution +=
         kPerLogK *
         std::abs(std::log(static_cast<float>(near.resembles) / static_cast<float>(kind.resembles)));

@@ -97,6 +97,7 @@ class Controller {
   Setting calibrated(size_t k, Goal goal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Verdict weigh(const Evidence& evidence, Kind kind, Goal goal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Plan plan_from(const Stream& stream, Kind kind, Goal goal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Plan frozen_plan(const Stream& stream, Kind kind, Goal goal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

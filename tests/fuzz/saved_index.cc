@@ -33,7 +33,7 @@ Bytes shortened(const Bytes& section) {
   constexpr size_t kQueries = 60;
   CoreState state = decode_core(section);
   for (probe::Row& row : state.calibration.by_k) row.outcomes.keep_last(kQueries);
-  for (auto& [key, learned] : state.learned) learned.outcomes.keep_last(kQueries);
+  for (probe::Evidence& evidence : state.learned.streams) evidence.keep_last(kQueries);
   if (state.fidelity.standing.queries.size() > kQueries)
     state.fidelity.standing.queries.resize(kQueries);
   return encode_state(state);
