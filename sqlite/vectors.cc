@@ -16,7 +16,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "blobs are little-endian");
 
 // SQfp16 holds a value less its centroid's, which may lie opposite.
-constexpr float kMaxFloat16 = 65504.0f / 2;
+constexpr float kMaxFloat16 = 65504.0F / 2;
 
 // In doubles, where the square of any float fits.
 double length(std::span<const float> vector) {

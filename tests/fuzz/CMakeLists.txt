@@ -10,6 +10,8 @@ foreach(name ${fuzzers})
   add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cc)
   add_dependencies(fuzzers fuzz_${name})
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  # Clang's linker looks for what the library needs only inside its sysroot.
+  target_link_libraries(fuzz_${name} PRIVATE LAPACK::LAPACK)
   if(name STREQUAL sql_arguments)
     target_link_libraries(fuzz_${name} PRIVATE faiss_aps_sql_arguments)
   else()
