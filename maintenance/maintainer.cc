@@ -6,6 +6,7 @@
 
 #include "faiss_aps/cancel.h"
 #include "faiss_ext/error.h"
+#include "faiss_ext/index/searching.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/validation.h"
 
@@ -31,6 +32,7 @@ Maintainer::Maintainer(faiss::IndexIVF& ivf, faiss::Index& outer)
 }
 
 Maintainer::~Maintainer() {
+  core_.batches.deferred().serve_with(nullptr);
   background_.reset();
   core_.observer = nullptr;
 }
@@ -178,11 +180,27 @@ bool Maintainer::background_step() noexcept {
   }
 }
 
+// Each audit is a reader by itself, so a write waits no longer than for any other search.
+void Maintainer::background_audits() noexcept try {
+  const ThreadLimit alone(1);
+  for (const DeferredAudit& audit : core_.batches.deferred().take()) {
+    const ReaderLock among_readers(lock_);
+    searching::audit(core_, audit);
+  }
+} catch (const std::exception& error) {
+  const WriterLock only_writer(lock_);
+  pacer_.note_failure(error);
+}
+
 void Maintainer::set_background(bool on) {
-  auto swapped = on ? std::make_unique<Background>([this] { return background_step(); }) : nullptr;
+  auto swapped = on ? std::make_unique<Background>([this] { return background_step(); },
+                                                   [this] { background_audits(); })
+                    : nullptr;
   // The old thread may be waiting for the lock, so it is joined after the lock is let go.
   const WriterLock only_writer(lock_);
+  const ExclusiveLock alone(lock_);
   background_.swap(swapped);
+  core_.batches.deferred().serve_with(background_.get());
 }
 
 MaintainerState Maintainer::state() {

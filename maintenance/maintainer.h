@@ -61,6 +61,7 @@ class Maintainer {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_.writer);
   void after_write(size_t written) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_.writer);
   bool background_step() noexcept;
+  void background_audits() noexcept;
 
   faiss::Index& outer_;
   std::optional<maintenance::Attachment> attachment_;

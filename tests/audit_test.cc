@@ -1,8 +1,11 @@
 // Queries unlike the stored vectors, live audits, and statistics.
+#include <faiss/impl/IDSelector.h>
+
 #include <random>
 #include <thread>
 
-#include "tests/support.h"
+#include "faiss_ext/search/audit_queue.h"
+#include "tests/maintained.h"
 
 namespace faiss_aps::test {
 namespace {
@@ -81,6 +84,44 @@ TEST_F(Audits, AreSafeAmongConcurrentSearches) {
   }
   EXPECT_EQ(statistics(index_.get()).queries, 1500);
   EXPECT_TRUE(keeps_promise(settled_recalls(odd_), 0.9));
+}
+
+// The audits that these queries made themselves.
+size_t audits_by_callers(const faiss::Index& index, const Vectors& queries,
+                         const SearchParametersAPS& params = {}) {
+  return std::ranges::count_if(search(index, queries, 10, params).stats, [](const QueryStats& one) {
+    return one.audited_recall.has_value();
+  });
+}
+
+TEST_F(Audits, RoutineOnesMoveToTheBackgroundWorker) {
+  index_ = make_maintained(64, "Maintain,IVF128,APS0.9", {.policy = MaintenancePolicy::none});
+  index_->add(usual_.base.n(), usual_.base[0]);
+  maintained(index_).maintain();
+  maintained(index_).set_background(true);
+  pause_background();
+  EXPECT_GE(audits_by_callers(*index_, usual_.queries.slice(0, 1000)), 200);  // cautious ones
+  const Statistics before = statistics(index_.get());
+  EXPECT_TRUE(before.confirmed);
+  EXPECT_EQ(audits_by_callers(*index_, usual_.queries), 0);
+  EXPECT_EQ(audits(), before.audits);
+  // The queue fills up, and callers take over.
+  EXPECT_GT(audits_by_callers(*index_, usual_.queries), 0);
+  const size_t by_callers = audits();
+  resume_background();
+
+  while (audits() < by_callers + AuditQueue::kCapacity) std::this_thread::yield();
+  const Statistics after = statistics(index_.get());
+  EXPECT_EQ(after.queries, before.queries + 2 * usual_.queries.n());
+  EXPECT_EQ(after.audited.queries - before.audited.queries, after.audits - before.audits);
+  EXPECT_EQ(audits_by_callers(*index_, usual_.queries), 0);
+  EXPECT_TRUE(keeps_promise(settled_recalls(usual_), 0.9));
+
+  faiss::IDSelectorRange half(0, 15'000);
+  warm(*index_, usual_.queries, 10, at(0.9F, &half));
+  EXPECT_GT(audits_by_callers(*index_, usual_.queries, at(0.9F, &half)), 0);
+  maintained(index_).set_background(false);
+  EXPECT_GT(audits_by_callers(*index_, usual_.queries), 0);
 }
 
 TEST_F(Audits, QueriesThatNeverSettleCannotCauseEndlessAudits) {

@@ -73,6 +73,12 @@ size_t usual_k(const Core& core) {
   return k > 0 ? k : kUsualK;
 }
 
+bool must_be_exact(const Core& core, const Request& request, size_t vectors) {
+  return request.goal.target == 1 || request.min_lists >= core.ivf.nlist ||
+         !core.recall.model().calibrated() || request.wanted.k >= vectors ||
+         request.wanted.radius == probe::kInfinity;
+}
+
 void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
          const faiss::SearchParameters* params, BatchRunner::Sink sink) {
   if (n < 0 || (n > 0 && x == nullptr)) fail("cannot search for %d queries at %p", n, x);
@@ -102,9 +108,7 @@ void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
     if (theirs->nprobe > (ours != nullptr ? 0 : 1)) request.min_lists = theirs->nprobe;
     if (theirs->max_codes > 0) request.scan.max_vectors = theirs->max_codes;
   }
-  request.exact = request.goal.target == 1 || request.min_lists >= core.ivf.nlist ||
-                  !core.recall.model().calibrated() || wanted.k >= vectors ||
-                  wanted.radius == probe::kInfinity;
+  request.exact = must_be_exact(core, request, vectors);
   core.batches.run(
       {static_cast<size_t>(n), x, request, k, goal.target, selector_of(params), call.stats},
       core.recall.controller(), *core.fidelity, sink);
@@ -184,6 +188,12 @@ void range_search(Core& core, idx_t n, const float* x, float radius,
       result.labels[at++] = core.storage.store().id_at(position);
     }
   }
+}
+
+void audit(Core& core, const DeferredAudit& audit) {
+  core.refresh();
+  if (!must_be_exact(core, audit.request, core.storage.store().shapes().vectors()))
+    core.batches.audit(audit, core.recall.controller());
 }
 
 void rehearse(Core& core, size_t queries, SearchObserver& observer) {

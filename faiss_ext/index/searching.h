@@ -11,6 +11,9 @@ void search(Core& core, idx_t n, const float* x, idx_t k, float* distances, idx_
 void range_search(Core& core, idx_t n, const float* x, float radius,
                   faiss::RangeSearchResult& result, const faiss::SearchParameters* params);
 
+/// Makes an audit that a search has deferred, unless the index is now searched exactly.
+void audit(Core& core, const DeferredAudit& audit);
+
 /// Shows `observer` the searches of stored vectors, at the index's target.
 void rehearse(Core& core, size_t queries, SearchObserver& observer);
 

@@ -215,8 +215,10 @@ Plan Controller::plan(Kind kind, Goal goal, Mode mode) {
   const MutexLock lock(mutex_);
   if (mode == Mode::calibrated) return plan_for(stored_, kind, goal, mode);
   Stream& stream = stream_for(kind);
-  stream.used = ++clock_;
-  stream.latest = {kind, goal};
+  if (mode != Mode::auditing) {
+    stream.used = ++clock_;
+    stream.latest = {kind, goal};
+  }
   if (mode == Mode::frozen) return plan_for(stream, kind, goal, mode);
 
   // Writes outdate the oldest audits, and new ones take their place.
@@ -227,9 +229,15 @@ Plan Controller::plan(Kind kind, Goal goal, Mode mode) {
     stream.keep_last(static_cast<size_t>(std::max(0.0, kept - outdated)));
     stream.change = 0;
   }
-  Plan plan = plan_for(stream, kind, goal, mode);
-  if (++stream.queries % kAuditGap == 0 && !std::exchange(plan.audit, true))
+  Plan plan = plan_for(stream, kind, goal, Mode::learning);
+  const bool due = mode == Mode::auditing || ++stream.queries % kAuditGap == 0;
+  const bool routine = due && !plan.audit;
+  if (mode == Mode::auditing) plan.audit = false;  // Its query may be of the traffic that has gone.
+  plan.deferred = routine && mode == Mode::deferring;
+  if (routine && !plan.deferred) {
+    plan.audit = true;
     plan.caution = kAuditDepth;
+  }
   // The bound is looser while the mean is rough, and the threshold may be far too lax.
   if (const size_t seen = std::min(stream.audits, stream.outcomes.size());
       seen >= Evidence::kMinAudits / 4) {

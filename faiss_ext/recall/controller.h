@@ -23,15 +23,21 @@ inline constexpr double kTurnover = 2;
 
 enum class Mode : uint8_t {
   learning,
+  deferring,   ///< learns too, but leaves a routine audit to a later search: see Plan::deferred
+  auditing,    ///< is that search. It is no audit if the kind has turned cautious meanwhile
   frozen,      ///< uses the evidence, and adds none
   calibrated,  ///< for stored vectors as queries, which the calibration describes
 };
+
+inline bool learns(Mode mode) { return mode != Mode::frozen && mode != Mode::calibrated; }
 
 struct Plan {
   Weights weights{};
   Verdict verdict;
   float caution = 0;  ///< thresholds to go beyond the verdict's
   bool audit = false;
+  bool deferred =
+      false;  ///< the query is to be searched again in Mode::auditing, and observed then
   size_t max_lists = SIZE_MAX;  ///< for an audit, unless its query needs nearly as many
   float estimate_loss = 0;
   float yield_scale = 1;  ///< corrects the model's account of what is left
@@ -58,7 +64,7 @@ class Controller {
 
   /// Needs a calibration.
   Plan plan(Kind kind, Goal goal, Mode mode);
-  /// Counts a finished query of Mode::learning.
+  /// Counts a finished query of a mode that learns.
   void observe(Kind kind, Goal goal, const Signature& signature, const std::optional<Audit>& audit);
 
   /// Fills in the state and the audited recall of the latest search, or the latest with a label.

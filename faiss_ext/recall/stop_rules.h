@@ -35,7 +35,8 @@ class YieldRule final : public StopRule {
   Kind kind() const { return kind_; }
   const Ranker& ranker() const { return ranker_; }
   /// This is certain after the first decision.
-  bool may_audit() const { return planned_ ? plan_.audit : order_.mode == Mode::learning; }
+  bool may_audit() const { return planned_ ? plan_.audit : learns(order_.mode); }
+  bool is_deferred() const { return plan_.deferred; }
 
   float estimated_recall(const Frontier& frontier, size_t all_lists) const;
 

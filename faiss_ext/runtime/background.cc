@@ -1,5 +1,7 @@
 #include "faiss_ext/runtime/background.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -20,7 +22,7 @@ std::atomic<int> at_work = 0;
 thread_local int own_pauses = 0;
 
 // Returns false, too, during a pause.
-bool step_unless_paused(const std::function<bool()>& step) {
+bool step_unless_paused(absl::FunctionRef<bool()> step) {
   ++at_work;
   const bool more = pauses == 0 && step();
   --at_work;
@@ -51,25 +53,44 @@ struct Background::Worker {
   uint32_t process = process_generation();
   std::mutex mutex;
   std::condition_variable_any woken;
-  bool has_work = true;
+  bool has_work = false;
+  bool has_errands = false;
   std::jthread thread;
 
-  void run(const std::stop_token& stop, const std::function<bool()>& step) {
-    // Queries change what is worth doing, and they wake nobody. Nor does the end of a pause.
+  void run(const std::stop_token& stop, const std::function<bool()>& step,
+           const std::function<void()>& errands) {
+    // Queries change what is worth doing, and they ask for no step. Nor does the end of a pause.
     constexpr auto kLookAgain = std::chrono::seconds(1);
-    while (!stop.stop_requested()) {
+    using Clock = std::chrono::steady_clock;
+    for (Clock::time_point next_look = Clock::now();;) {
+      bool wants_step = false;
       {
         std::unique_lock lock(mutex);
-        woken.wait_for(lock, stop, kLookAgain, [this] { return std::exchange(has_work, false); });
+        woken.wait_until(lock, stop, next_look, [this] { return has_work || has_errands; });
+        has_errands = false;
+        wants_step = std::exchange(has_work, false) || Clock::now() >= next_look;
       }
-      for (bool more = true; more && !stop.stop_requested();) more = step_unless_paused(step);
+      if (stop.stop_requested()) return;
+      const bool more = step_unless_paused([&] {
+        errands();
+        return wants_step && step();
+      });
+      if (wants_step) next_look = more ? Clock::now() : Clock::now() + kLookAgain;
     }
+  }
+
+  void raise(bool& flag) {
+    const std::scoped_lock lock(mutex);
+    flag = true;
+    woken.notify_one();
   }
 };
 
-Background::Background(std::function<bool()> step) : worker_(std::make_unique<Worker>()) {
-  worker_->thread = std::jthread([worker = worker_.get(), step = std::move(step)](
-                                     const std::stop_token& stop) { worker->run(stop, step); });
+Background::Background(std::function<bool()> step, std::function<void()> errands)
+    : worker_(std::make_unique<Worker>()) {
+  worker_->thread =
+      std::jthread([worker = worker_.get(), step = std::move(step), errands = std::move(errands)](
+                       const std::stop_token& stop) { worker->run(stop, step, errands); });
 }
 
 Background::~Background() {
@@ -78,10 +99,8 @@ Background::~Background() {
 
 bool Background::running() const { return worker_->process == process_generation(); }
 
-void Background::wake() {
-  const std::scoped_lock lock(worker_->mutex);
-  worker_->has_work = true;
-  worker_->woken.notify_one();
-}
+void Background::wake() { worker_->raise(worker_->has_work); }
+
+void Background::wake_for_errands() { worker_->raise(worker_->has_errands); }
 
 }  // namespace faiss_aps

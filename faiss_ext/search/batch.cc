@@ -51,8 +51,7 @@ void BatchRunner::run(Batch batch, probe::Controller& controller, const Fidelity
         if (shared) {
           run_shared(batch, controller, sink, account);
         } else {
-          sink(row, searcher.search(controller, batch.queries + row * d, request,
-                                    batch.stats != nullptr));
+          sink(row, run_one(batch, row, controller, searcher));
         }
         QueryStats& stats = account.stats;
         if (account.estimate_weight > 0)
@@ -66,6 +65,27 @@ void BatchRunner::run(Batch batch, probe::Controller& controller, const Fidelity
     count_in_faiss(faiss::indexIVF_stats.nq, end - first);
     count_in_faiss(faiss::indexIVF_stats.nlist, lists);
     count_in_faiss(faiss::indexIVF_stats.ndis, vectors);
+  });
+}
+
+std::span<const Hit> BatchRunner::run_one(const Batch& batch, size_t row,
+                                          probe::Controller& controller, Searcher& searcher) {
+  const size_t d = storage_.ivf.d;
+  const std::span query(batch.queries + row * d, d);
+  Request request = batch.request;
+  // A selector does not outlive its call, so its audits cannot wait.
+  if (request.mode == probe::Mode::learning && batch.selector == nullptr && deferred_.has_room())
+    request.mode = probe::Mode::deferring;
+  const auto hits = searcher.search(controller, query.data(), request, batch.stats != nullptr);
+  if (searcher.account().owes_audit) deferred_.push(query, request);
+  return hits;
+}
+
+void BatchRunner::audit(const DeferredAudit& audit, probe::Controller& controller) {
+  searchers_.lend([&](Searcher& searcher) {
+    searcher.search(controller, audit.query.data(), audit.request, false);
+    if (searcher.account().stats.audited_recall)
+      monitor_.record_audit(searcher.account(), audit.request.label);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "faiss_ext/recall/fidelity.h"
+#include "faiss_ext/search/audit_queue.h"
 #include "faiss_ext/search/filter_names.h"
 #include "faiss_ext/search/monitor.h"
 
@@ -33,14 +34,21 @@ class BatchRunner {
   /// Gives each query's hits to `sink`, on any thread.
   void run(Batch batch, probe::Controller& controller, const Fidelity& fidelity, Sink sink);
 
+  /// Makes an audit that run() has left in deferred().
+  void audit(const DeferredAudit& audit, probe::Controller& controller);
+
+  AuditQueue& deferred() { return deferred_; }
   const Monitor& monitor() const { return monitor_; }
 
  private:
+  std::span<const Hit> run_one(const Batch& batch, size_t row, probe::Controller& controller,
+                               Searcher& searcher);
   void run_shared(const Batch& batch, probe::Controller& controller, Sink sink, Account& sum);
 
   const Storage& storage_;
   SearcherPool& searchers_;
   Monitor monitor_;
+  AuditQueue deferred_;
   FilterNames filter_names_;
   std::atomic<uint64_t> batches_ = 0;
 };

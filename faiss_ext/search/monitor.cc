@@ -55,6 +55,21 @@ void Monitor::record(const Account& account, uint32_t label, size_t k, float tar
   own.add(account, target);
   own.used = all_.queries;
   probe::forget_least_used(by_label_);
+  keep_stock_shares(account);
+}
+
+void Monitor::record_audit(const Account& account, uint32_t label) {
+  const auto count_in = [&](Totals& totals) {
+    ++totals.audits;
+    totals.audit_work.sum += account.work + account.audit_work;  // All of it is extra.
+  };
+  const MutexLock lock(mutex_);
+  count_in(all_);
+  if (const auto own = by_label_.find(label); own != by_label_.end()) count_in(own->second);
+  keep_stock_shares(account);
+}
+
+void Monitor::keep_stock_shares(const Account& account) {
   stock_shares_.insert(stock_shares_.end(), account.stock_shares.begin(),
                        account.stock_shares.end());
   while (stock_shares_.size() > kRecentAnswers) stock_shares_.pop_front();

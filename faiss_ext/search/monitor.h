@@ -15,6 +15,8 @@ namespace faiss_aps {
 class Monitor {
  public:
   void record(const Account& account, uint32_t label, size_t k, float target);
+  /// Counts the audit of a query that was recorded before.
+  void record_audit(const Account& account, uint32_t label);
   size_t last_k() const;
 
   /// The share of the lists that a stock search of the audited queries needs; 0 if few were.
@@ -43,6 +45,8 @@ class Monitor {
 
     void add(const Account& account, float its_target);
   };
+
+  void keep_stock_shares(const Account& account) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable Mutex mutex_;
   Totals all_ ABSL_GUARDED_BY(mutex_);

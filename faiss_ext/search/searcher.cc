@@ -96,7 +96,9 @@ void Searcher::learn(probe::Controller& controller, const float* query, const Re
     request.observer->saw(query, scanner_.nearest(frontier.stage_of.size()), frontier,
                           [&] { return rule_.ranker().footprint(frontier); });
   }
-  if (request.mode != probe::Mode::learning) return;
+  account_.owes_audit = rule_.is_deferred();
+  if (!probe::learns(request.mode) || account_.owes_audit) return;
+  if (request.mode == probe::Mode::auditing && !rule_.may_audit()) return;
   std::optional<probe::Audit> found;
   if (rule_.may_audit()) found = audit(controller.model(), query, request);
   controller.observe(rule_.kind(), request.goal, *signature, found);

@@ -57,6 +57,7 @@ struct Account {
   size_t estimate_weight = 0;  ///< the queries that its estimates stand for; 0 if it made none
   double work = 0;
   double audit_work = 0;
+  bool owes_audit = false;  ///< see probe::Plan::deferred
   /// After a plain audit: the share of the lists that a stock search needs for each of kStockSample
   /// true answers.
   std::vector<float> stock_shares;

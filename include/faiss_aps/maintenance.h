@@ -143,8 +143,8 @@ struct IndexMaintained : faiss::Index {
   /// The table in use. Empty until the first pass that needs it.
   std::optional<LatencyTable> latency_table() const;
 
-  /// While on, a thread of ours does the maintenance that would ride on writes. A forked child has
-  /// it off.
+  /// While on, a thread of ours does the maintenance that would ride on writes, and the routine
+  /// audits of unfiltered searches. A forked child has it off.
   void set_background(bool on);
 
   /// The recall target and the rest. Its own calls and fields take no lock: set them before the
