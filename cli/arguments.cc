@@ -108,9 +108,11 @@ void add_search(CLI::App& app, SearchOptions& options) {
   add_k(app, options.k);
   add_recall(app, options.recall, "The mean recall to aim at (default: the index's target)");
   app.add_flag("--calibrate", options.calibrate, "First calibrate on a sample of the queries");
+  app.add_option("--label", options.label, "Use the audits that the index has saved for this label")
+      ->option_text("NAME");
   app.add_option("--nprobe", options.nprobe, "Search as stock FAISS does, with N lists")
       ->check(count_up_to())
-      ->excludes("--recall", "--calibrate")
+      ->excludes("--recall", "--calibrate", "--label")
       ->option_text("N");
   add_file(app, "-o,--output", options.output, "Write the ids to a .npy, .ivecs or .ibin");
   add_file(app, "--distances", options.distances, "Write distances to a .npy, .fvecs or .fbin");

@@ -13,7 +13,7 @@ void Cursor::start(int flags, const char* roles, std::span<sqlite3_value*> value
   query_ = read_query(flags, roles, values, table_.options);
   const Rowids& rowids = query_.rowids;
   if (query_.statistics != nullptr) {
-    *query_.statistics = table_.statistics();
+    query_.statistics->json = table_.statistics(query_.statistics->label);
   } else if ((flags & kSearch) != 0) {
     nearest_.emplace(table_, query_, (flags & kByDistance) != 0);
     take_hit();
@@ -65,6 +65,8 @@ void Cursor::read(int column, sqlite3_context* out) {
     sqlite3_result_double(out, *query_.recall);
   } else if (column == kConfidence && query_.confidence) {
     sqlite3_result_double(out, *query_.confidence);
+  } else if (column == kLabel && query_.label) {
+    sqlite3_result_text(out, query_.label->c_str(), -1, SQLITE_TRANSIENT);
   } else if (nearest_ || (flags_ & kUpdates) == 0) {  // An older UPDATE FROM reads all columns.
     refuse_unset(column, nearest_.has_value());
   }

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "sqlite/boundary.h"
@@ -26,15 +27,21 @@ using Values = std::span<sqlite3_value*>;
 std::string version(sqlite3* /*db*/, Values /*values*/) { return faiss_aps_version(); }
 
 // Takes a table's name, after its database's if that is needed. SQLite finds the table.
-std::string statistics(sqlite3* db, Values values) {
+std::string ask_table(sqlite3* db, Values values, StatisticsCall call) {
   const std::string table = absl::StrJoin(
       values, ".", [](std::string* out, sqlite3_value* name) { *out += quoted(text_of(name)); });
-  std::string json;
   const Statement ask(db, absl::StrCat("SELECT 1 FROM ", table, " WHERE command = ?"));
-  sqlite3_bind_pointer(ask.get(), 1, &json, kStatisticsPointer, nullptr);
+  sqlite3_bind_pointer(ask.get(), 1, &call, kStatisticsPointer, nullptr);
   Run(ask).step();
-  if (json.empty()) refuse("%s is not a faiss_aps table", table);
-  return json;
+  if (call.json.empty()) refuse("%s is not a faiss_aps table", table);
+  return std::move(call.json);
+}
+
+std::string statistics(sqlite3* db, Values values) { return ask_table(db, values, {}); }
+
+// The label comes after the table's name.
+std::string label_statistics(sqlite3* db, Values values) {
+  return ask_table(db, values.first(values.size() - 1), {.label = read_label(values.back())});
 }
 
 // Each number has the fewest digits that give the same float again.
@@ -83,6 +90,8 @@ void register_all(sqlite3* db) {
   add("faiss_aps_json", 1, SQLITE_INNOCUOUS | SQLITE_DETERMINISTIC, text_function<to_json>);
   add("faiss_aps_statistics", 1, 0, text_function<statistics>);
   add("faiss_aps_statistics", 2, 0, text_function<statistics>);
+  add("faiss_aps_label_statistics", 2, 0, text_function<label_statistics>);
+  add("faiss_aps_label_statistics", 3, 0, text_function<label_statistics>);
 }
 
 }  // namespace

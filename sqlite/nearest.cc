@@ -44,6 +44,7 @@ Nearest::Nearest(Table& table, Query& query, bool in_order)
   parameters_.reset(made);
   if (query.recall) call_(faiss_aps_parameters_set_recall_target, made, *query.recall);
   if (query.confidence) call_(faiss_aps_parameters_set_confidence, made, *query.confidence);
+  if (query.label) call_(faiss_aps_parameters_set_label, made, query.label->c_str());
   Rowids& rowids = query.rowids;
   if (rowids.least >= rowids.most && !rowids.listed) rowids.listed = {{rowids.least}};
   if (rowids.listed) std::erase_if(*rowids.listed, [&](int64_t id) { return !rowids.spans(id); });
@@ -68,6 +69,7 @@ std::string Nearest::key() const {
   append_bytes<double>(
       key, {{query_.recall.value_or(-1), query_.confidence.value_or(-1), query_.farthest}});
   append_bytes<float>(key, query_.vector);
+  key.append(query_.label.value_or("")).push_back('\0');
   if (rowids.listed) append_bytes<int64_t>(key, *rowids.listed);
   return key;
 }

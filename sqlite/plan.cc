@@ -23,6 +23,7 @@ enum Role : char {
   kCount = 'k',
   kTarget = 'r',
   kShare = 'c',
+  kName = 'n',
   kFarthest = 'd',
   kLimit = 'l',
   kOffset = 'o',
@@ -30,6 +31,7 @@ enum Role : char {
   kMisusedCount = 'K',
   kMisusedTarget = 'R',
   kMisusedShare = 'C',
+  kMisusedName = 'N',
 };
 
 // We do not count the rows. SQLite can split an OR into one plan for each branch, which would make
@@ -44,7 +46,8 @@ constexpr double kRowsPerBound = 4;
 // An older SQLite shows the plan of an OR's branch only that branch, and so no MATCH. Such a plan
 // must lose to a search even if that has to wait for several large tables.
 constexpr double kPenaltyForNoSearch = 1e60;
-constexpr uint64_t kSearchColumns = 1 << kDistance | 1 << kK | 1 << kRecall | 1 << kConfidence;
+constexpr uint64_t kSearchColumns =
+    1 << kDistance | 1 << kK | 1 << kRecall | 1 << kConfidence | 1 << kLabel;
 
 // sqlite3_vtab_in() tells IN from = only among this many constraints.
 constexpr int kMaxConstraints = 32;
@@ -71,6 +74,8 @@ Role role_of(sqlite3_index_info& info, int position) {
       return is_equal ? kTarget : kMisusedTarget;
     case kConfidence:
       return is_equal ? kShare : kMisusedShare;
+    case kLabel:
+      return is_equal ? kName : kMisusedName;
     default:
       return is_equal ? kStatistics : kNone;
   }
@@ -78,7 +83,9 @@ Role role_of(sqlite3_index_info& info, int position) {
 
 bool has(std::string_view roles, char role) { return roles.find(role) != std::string_view::npos; }
 
-bool is_setting(char role) { return role == kCount || role == kTarget || role == kShare; }
+bool is_setting(char role) {
+  return role == kCount || role == kTarget || role == kShare || role == kName;
+}
 
 bool compares_rowid(char role) { return role != kNone && role <= kAtLeast; }
 
@@ -151,6 +158,9 @@ void read_value(char role, sqlite3_value* value, const Options& options, Query& 
     case kShare:
       query.confidence = read_number(value, "confidence");
       break;
+    case kName:
+      query.label = read_label(value);
+      break;
     case kFarthest:
       if (sqlite3_value_type(value) == SQLITE_INTEGER || sqlite3_value_type(value) == SQLITE_FLOAT)
         query.farthest = std::min(query.farthest, sqlite3_value_double(value));
@@ -165,7 +175,7 @@ void read_value(char role, sqlite3_value* value, const Options& options, Query& 
       break;
     case kStatistics:
       query.statistics =
-          static_cast<std::string*>(sqlite3_value_pointer(value, kStatisticsPointer));
+          static_cast<StatisticsCall*>(sqlite3_value_pointer(value, kStatisticsPointer));
       if (query.statistics == nullptr) refuse("a command is inserted, and cannot be selected");
       break;
     default:
@@ -178,13 +188,15 @@ void read_value(char role, sqlite3_value* value, const Options& options, Query& 
 void refuse_unset(int column, bool searches) {
   if (!searches) {
     refuse(
-        "distance, k, recall and confidence belong to a search: add \"embedding MATCH ?\". In an "
+        "distance, k, recall, confidence and query_label belong to a search: add \"embedding MATCH "
+        "?\". In an "
         "outer join, put it in this table's ON clause. Its value must not come from a table that "
         "CROSS JOIN or LEFT JOIN puts later");
   }
   const char* form = "k = 10";
   if (column == kRecall) form = "recall = 0.9";
   if (column == kConfidence) form = "confidence = 0.9";
+  if (column == kLabel) form = "query_label = 'questions'";
   refuse(
       "a search takes this setting only as \"%s\", joined to its MATCH by AND. Its value must not "
       "come from a table that CROSS JOIN or LEFT JOIN puts later",
@@ -232,6 +244,7 @@ Query read_query(int flags, const char* roles, std::span<sqlite3_value*> values,
   if (has(roles, kMisusedCount)) refuse_unset(kK, searches);
   if (has(roles, kMisusedTarget)) refuse_unset(kRecall, searches);
   if (has(roles, kMisusedShare)) refuse_unset(kConfidence, searches);
+  if (has(roles, kMisusedName)) refuse_unset(kLabel, searches);
   Query query;
   for (size_t i = 0; i < values.size(); ++i) read_value(roles[i], values[i], options, query);
   return query;

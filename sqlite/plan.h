@@ -17,6 +17,8 @@
 
 namespace faiss_aps::sqlite {
 
+struct StatisticsCall;
+
 /// What a plan promises or needs, as bits of its number.
 enum PlanFlag : uint8_t {
   kSearch = 1,
@@ -32,9 +34,10 @@ struct Query {
   std::optional<int64_t> k;
   std::optional<double> recall;
   std::optional<double> confidence;
-  int64_t limit = 0;                  ///< LIMIT, if SQLite told us: only a hint
-  double farthest = INFINITY;         ///< from a bound on `distance`, which SQLite tests again
-  std::string* statistics = nullptr;  ///< where faiss_aps_statistics() wants them
+  std::optional<std::string> label;
+  int64_t limit = 0;           ///< LIMIT, if SQLite told us: only a hint
+  double farthest = INFINITY;  ///< from a bound on `distance`, which SQLite tests again
+  StatisticsCall* statistics = nullptr;
 };
 
 /// Refuses a statement that uses a column of a search which has no value.

@@ -28,6 +28,15 @@ std::string shown(sqlite3_value* value) {
   return type == SQLITE_BLOB ? "a blob" : absl::StrCat("\"", text_of(value), "\"");
 }
 
+std::string read_label(sqlite3_value* value) {
+  const int type = sqlite3_value_type(value);
+  if (type != SQLITE_TEXT && type != SQLITE_INTEGER)
+    refuse("the label is %s, and must be text or a whole number; '' is no label", shown(value));
+  std::string label(text_of(value));
+  if (label.find('\0') != std::string::npos) refuse("a label cannot hold the character NUL");
+  return label;
+}
+
 void read_vector(sqlite3_value* value, std::span<float> out) {
   const int type = sqlite3_value_type(value);
   if (type != SQLITE_BLOB && type != SQLITE_TEXT)

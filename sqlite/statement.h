@@ -22,6 +22,9 @@ std::string_view bytes_of(sqlite3_value* value);
 /// For a message.
 std::string shown(sqlite3_value* value);
 
+/// Reads text, or a whole number as its digits.
+std::string read_label(sqlite3_value* value);
+
 /// Reads a float32 blob or a JSON array.
 void read_vector(sqlite3_value* value, std::span<float> out);
 

@@ -55,6 +55,7 @@ int64_t Table::update(std::span<sqlite3_value*> arguments) {
   const bool is_insert = is_null(arguments[0]);
   const auto columns = arguments.subspan(2);
   if (is_insert && !is_null(columns[kCommand])) {
+    if (!is_null(columns[kLabel])) refuse("a command is for the whole table, and takes no label");
     run_command(columns[kCommand], columns[kEmbedding]);
     return sqlite3_last_insert_rowid(store.db());
   }
@@ -147,10 +148,11 @@ void Table::end_transaction() {
   sample_ = std::vector<float>();
 }
 
-std::string Table::statistics() {
+std::string Table::statistics(const std::optional<std::string>& label) {
   const FaissApsIndex* index = mirror.current();
   FaissApsReport* made = nullptr;
-  Call()(faiss_aps_statistics, index, &made);
+  label ? Call()(faiss_aps_label_statistics, index, label->c_str(), &made)
+        : Call()(faiss_aps_statistics, index, &made);
   const Report report(made);
   nlohmann::json values = nlohmann::json::parse(faiss_aps_report_json(made));
   values["index"] = options.index;

@@ -13,13 +13,27 @@
 
 namespace faiss_aps::sqlite {
 
+// A hidden column makes its name ambiguous in a join, and many tables have a column `label`.
 inline constexpr const char* kDeclaration =
     "CREATE TABLE x(embedding BLOB, distance REAL HIDDEN, k INTEGER HIDDEN, recall REAL HIDDEN, "
-    "confidence REAL HIDDEN, command HIDDEN)";
+    "confidence REAL HIDDEN, command HIDDEN, query_label TEXT HIDDEN)";
 
-enum Column : int8_t { kRowid = -1, kEmbedding, kDistance, kK, kRecall, kConfidence, kCommand };
+enum Column : int8_t {
+  kRowid = -1,
+  kEmbedding,
+  kDistance,
+  kK,
+  kRecall,
+  kConfidence,
+  kCommand,
+  kLabel
+};
 
-/// faiss_aps_statistics() reaches a table by comparing `command` with a std::string* of this type.
+/// A statistics function reaches a table by comparing `command` with a pointer to one of these.
+struct StatisticsCall {
+  std::optional<std::string> label;  ///< empty for all searches
+  std::string json;                  ///< the table's answer
+};
 inline constexpr const char* kStatisticsPointer = "faiss_aps_statistics";
 
 class Table : public sqlite3_vtab {
@@ -42,8 +56,8 @@ class Table : public sqlite3_vtab {
   void before_commit();
   void end_transaction();
 
-  /// As JSON.
-  std::string statistics();
+  /// As JSON: of all searches, or of those with a label.
+  std::string statistics(const std::optional<std::string>& label);
 
  private:
   void run_command(sqlite3_value* command, sqlite3_value* embedding);

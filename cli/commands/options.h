@@ -49,6 +49,7 @@ struct SearchOptions {
   std::optional<float> recall;
   std::optional<size_t> nprobe;
   bool calibrate = false;
+  std::string label;
   std::string truth;
   std::string output;
   std::string distances;

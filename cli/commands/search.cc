@@ -32,7 +32,7 @@ std::optional<MatrixOutput<T>> output_for(const std::string& path, const SearchO
 void apply_settings(const IndexDescription& parts, const SearchOptions& options) {
   if (!parts.outer->is_trained && parts.maintained == nullptr)
     reject("\"%s\" is not trained, and holds no vectors", options.index);
-  if ((options.recall || options.calibrate) && parts.adaptive == nullptr)
+  if ((options.recall || options.calibrate || !options.label.empty()) && parts.adaptive == nullptr)
     reject("\"%s\" is a stock index, with no recall target: `upgrade` it first", options.index);
   if (options.nprobe && parts.ivf == nullptr)
     reject("\"%s\" is not an IVF index, so it takes no --nprobe", options.index);
@@ -43,16 +43,19 @@ void apply_settings(const IndexDescription& parts, const SearchOptions& options)
   if (parts.adaptive != nullptr) parts.adaptive->adaptive = false;
 }
 
-Results search_all(const faiss::Index& index, const VectorFile& queries, size_t k) {
+Results search_all(const faiss::Index& index, const VectorFile& queries,
+                   const SearchOptions& options) {
   const Progress progress("searching");
-  Results results{{queries.rows(), k}, {queries.rows(), k}};
+  Results results{{queries.rows(), options.k}, {queries.rows(), options.k}};
+  SearchParametersAPS labelled;
+  labelled.label = options.label;
   constexpr size_t kBatch = 4096;  // as fast as a larger one, and the bar moves
   for (size_t first = 0; first < queries.rows(); first += kBatch) {
     progress(first, queries.rows());
     const Vectors batch = queries.read<float>(first, kBatch);
     results.seconds += seconds([&] {
       index.search(batch.n(), batch[0], results.ids.d(), results.distances[first],
-                   results.ids[first]);
+                   results.ids[first], options.label.empty() ? nullptr : &labelled);
     });
   }
   return results;
@@ -97,17 +100,18 @@ Json search(const SearchOptions& options) {
   if (!options.truth.empty()) truth.emplace(options.truth, queries.rows(), options.k, parts);
   apply_settings(parts, options);
 
-  const Results results = search_all(*index, queries, options.k);
+  const Results results = search_all(*index, queries, options);
   if (ids_file) ids_file->write(results.ids);
   if (distances_file) distances_file->write(results.distances);
 
   Json report{{"queries", queries.rows()}, {"k", options.k}, {"seconds", results.seconds}};
   if (parts.adaptive != nullptr && parts.adaptive->adaptive) {
-    const Statistics stats = statistics(index.get());
+    const Statistics stats = statistics(index.get(), options.label);
     report["recall_target"] = as_typed(stats.recall_target);
     report["estimated_recall"] = as_typed(stats.estimated_recall);
     report["target_reference"] = stats.reference;
     report["invalid_queries"] = stats.invalid;
+    report["state"] = stats.state;
   } else if (parts.ivf != nullptr) {
     report["nprobe"] = parts.ivf->nprobe;
   }
@@ -130,6 +134,7 @@ std::string describe_search(const Json& report) {
                           report["recall_target"].get<double>(),
                           report["estimated_recall"].get<double>(),
                           report["target_reference"].get<std::string>());
+    absl::StrAppend(&text, "State at the end: ", report["state"].get<std::string>(), "\n");
   }
   if (report.contains("nprobe"))
     absl::StrAppendFormat(&text, "Fixed nprobe %d\n", report["nprobe"].get<size_t>());

@@ -48,6 +48,16 @@ def test_a_cosine_index_normalises_for_itself(factory):
     np.testing.assert_allclose(got["distances"], scores, atol=1e-5)
 
 
+@pytest.mark.parametrize("factory", ["IVF64,APS", "IDMap,IVF64,PQ8x4np,APS,RFlat"])
+def test_a_label_reaches_the_index(factory):
+    run("build", "base.npy", "-o", "i", "--metric", "cosine", "--index", factory)
+    got = report("search", "i", "queries.npy", "--max-queries", 20, "--label", "questions")
+    assert got["state"].startswith("cautious: 20 audits made")
+    assert recall(got["ids"], exact(unit(BASE), unit(QUERIES[:20]))) >= 0.94
+    stock("stock", "IVF64,Flat")
+    assert "upgrade" in refusal("search", "stock", "queries.npy", "--label", "questions")
+
+
 def test_plain_faiss_reads_what_is_built():
     run("build", "base.npy", "-o", "i")
     index = faiss.read_index("i")

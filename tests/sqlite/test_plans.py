@@ -192,7 +192,7 @@ def db():
     return db
 
 
-@pytest.mark.parametrize("name", ["k", "recall", "confidence"])
+@pytest.mark.parametrize("name", ["k", "recall", "confidence", "query_label"])
 @pytest.mark.parametrize(
     "form",
     [
