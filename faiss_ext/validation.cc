@@ -10,6 +10,7 @@
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/format_text.h"
+#include "faiss_ext/half_float.h"
 #include "faiss_ext/runtime/fork.h"
 #include "faiss_ext/scan/distance.h"
 #include "faiss_ext/scan/sketch.h"
@@ -56,8 +57,7 @@ void normalise(size_t n, float* x, size_t d) {
 void check_before_training(const faiss::IndexIVF& ivf, faiss::idx_t n, const float* x) {
   const auto* scalar = dynamic_cast<const faiss::IndexIVFScalarQuantizer*>(&ivf);
   if (scalar == nullptr || scalar->sq.qtype != faiss::ScalarQuantizer::QT_fp16) return;
-  constexpr float kMaxHalf = 65504;
-  const float most = ivf.by_residual ? kMaxHalf / 2 : kMaxHalf;  // The centroid may lie opposite.
+  const float most = ivf.by_residual ? kMaxResidualHalf : kMaxHalf;
   const float* end = x + n * ivf.d;
   if (const float* at = std::find_if(x, end, [&](float v) { return std::abs(v) > most; });
       at != end) {

@@ -8,15 +8,13 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "api/limits.h"
 #include "sqlite/error.h"
 
 namespace faiss_aps::sqlite {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "blobs are little-endian");
-
-// SQfp16 holds a value less its centroid's, which may lie opposite.
-constexpr float kMaxFloat16 = 65504.0F / 2;
 
 // In doubles, where the square of any float fits.
 double length(std::span<const float> vector) {
@@ -88,16 +86,16 @@ void normalise(std::span<float> vector) {
 void check_fits_index(std::span<const float> vector, const Options& options) {
   if (!options.has_float16 || options.metric == Metric::cosine) return;
   const auto large =
-      std::ranges::find_if(vector, [](float x) { return std::abs(x) > kMaxFloat16; });
+      std::ranges::find_if(vector, [](float x) { return std::abs(x) > kMaxResidualHalf; });
   if (large == vector.end()) return;
   refuse("the vector holds %g at position %d, and SQfp16 holds at most %g. Scale it, or use SQ8",
-         *large, large - vector.begin(), kMaxFloat16);
+         *large, large - vector.begin(), kMaxResidualHalf);
 }
 
 void fit_to_index(std::span<float> vector, const Options& options) {
   if (options.metric == Metric::cosine) normalise(vector);
   if (!options.has_float16) return;
-  for (float& x : vector) x = std::clamp(x, -kMaxFloat16, kMaxFloat16);
+  for (float& x : vector) x = std::clamp(x, -kMaxResidualHalf, kMaxResidualHalf);
 }
 
 }  // namespace faiss_aps::sqlite
