@@ -222,16 +222,15 @@ TEST_P(Kernels, CodewordSearchFindsTheNearest) {
   for (const size_t count : {2, 16, 40, 256}) {
     const Vectors words = gaussian(kParts * count, kLength);
     const scan::CodewordSearch search(words[0], kParts * kLength, kParts, count);
-    for (int trial = 0; trial < 50; ++trial) {
-      const Vectors x = gaussian(kParts, kLength);
-      std::array<uint32_t, kParts> found{};
-      search.nearest(x[0], found.data());
-      for (size_t part = 0; part < kParts; ++part) {
-        const auto distance = [&](size_t i) {
-          return plain_distance(x[part], words[part * count + i], kLength);
-        };
-        EXPECT_EQ(found[part], std::ranges::min(std::views::iota(size_t{0}, count), {}, distance));
-      }
+    constexpr size_t kRows = 51;  // Some are left over from any batch.
+    const Vectors x = gaussian(kRows * kParts, kLength);
+    std::vector<uint32_t> found(x.rows);
+    search.nearest(kRows, x[0], found.data());
+    for (size_t at = 0; at < found.size(); ++at) {
+      const auto distance = [&](size_t i) {
+        return plain_distance(x[at], words[at % kParts * count + i], kLength);
+      };
+      EXPECT_EQ(found[at], std::ranges::min(std::views::iota(size_t{0}, count), {}, distance));
     }
   }
 }

@@ -131,14 +131,17 @@ class PqCodec final : public Codec {
                     uint8_t* codes) const override {
     constexpr size_t kPiece = 256;
     parallel_pieces(lists.size(), kPiece, [&](size_t first, size_t end) {
-      std::vector<float> residual(pq_.d);
-      std::vector<uint32_t> nearest(pq_.M);
+      std::vector<float> residuals((end - first) * pq_.d);
       for (size_t row = first; row < end; ++row) {
         std::transform(x + row * pq_.d, x + (row + 1) * pq_.d, encoding_centroid(lists[row]),
-                       residual.begin(), std::minus());
-        encoder_->nearest(residual.data(), nearest.data());
+                       &residuals[(row - first) * pq_.d], std::minus());
+      }
+      std::vector<uint32_t> nearest((end - first) * pq_.M);
+      encoder_->nearest(end - first, residuals.data(), nearest.data());
+      for (size_t row = first; row < end; ++row) {
         faiss::PQEncoderGeneric code(codes + row * pq_.code_size, static_cast<int>(pq_.nbits));
-        for (const uint32_t word : nearest) code.encode(word);
+        for (const uint32_t word : std::span(nearest).subspan((row - first) * pq_.M, pq_.M))
+          code.encode(word);
       }
     });
   }

@@ -13,8 +13,8 @@ class CodewordSearch {
   /// `codewords` holds, for each of the parts, `count` rows of d / parts floats.
   CodewordSearch(const float* codewords, size_t d, size_t parts, size_t count);
 
-  /// Writes one number for each part. Of equally near codewords, it takes the first.
-  void nearest(const float* x, uint32_t* out) const;
+  /// Writes one number for each part of n vectors. Of equally near codewords, it takes the first.
+  void nearest(size_t n, const float* x, uint32_t* out) const;
 
  private:
   size_t parts_;
