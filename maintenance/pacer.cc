@@ -11,7 +11,9 @@ constexpr size_t kCreditPerWrite = 6;
 // One commit handles about this many vectors, so that searches wait only briefly.
 constexpr size_t kRoundBudget = 16384;
 // Looking for work reads every list's size and count, so it waits for as much credit.
-constexpr size_t kMinCredit = 2048;
+constexpr size_t kMinCredit = 256;
+// Credit that was saved is spent slowly: one part of it for this many that are earned.
+constexpr size_t kEarnedPerSaved = 2;
 // Putting a centroid into a graph costs about as much as moving this many vectors.
 constexpr size_t kGraphCost = 100;
 
@@ -68,7 +70,7 @@ void Pacer::record(Pass& pass) {
 void Pacer::earn(size_t written) {
   const size_t earned = scheduler.state.options.on_writes ? kCreditPerWrite * written : 0;
   unseen_ += earned;
-  // Unused credit must not build up into one long pause.
+  // Credit that is not needed soon lapses.
   const size_t for_graph = graph.is_due(core_.storage) ? kGraphCost * core_.ivf.nlist : 0;
   credit_ = std::min(credit_, std::max({4 * kRoundBudget, round_budget(), for_graph})) + earned;
 }
@@ -76,10 +78,16 @@ void Pacer::earn(size_t written) {
 void Pacer::spend(size_t written) {
   Pass pass;
   if (const size_t enough = kMinCredit + 2 * core_.ivf.nlist; unseen_ >= enough) {
+    // An action that is larger than that is still taken, alone, once it is paid for.
+    size_t allowed =
+        std::min(credit_, std::max(unseen_ + unseen_ / kEarnedPerSaved, scheduler.wanted_budget()));
     unseen_ = 0;
     do {
-      credit_ -= scheduler.round(std::min(credit_, round_budget()), Effort::quick, pass.report);
-    } while (scheduler.has_work() && credit_ >= std::max(enough, scheduler.wanted_budget()));
+      const size_t spent =
+          scheduler.round(std::min(allowed, round_budget()), Effort::quick, pass.report);
+      allowed -= spent;
+      credit_ -= spent;
+    } while (scheduler.has_work() && allowed >= std::max(enough, scheduler.wanted_budget()));
   }
   if (graph_is_due() && credit_ >= kGraphCost * core_.ivf.nlist) rebuild_graph();
   scheduler.install(core_.recalibration.advance(static_cast<double>(written)));

@@ -45,12 +45,13 @@ double rounded_to(double unit, double micros) {
 
 LatencyTable profile(const ListStore& store) {
   // The same in each repeat: as under a stream of queries, they are in cache if the index fits.
-  constexpr size_t kLists = 1024;
+  // A small index has shown all its lists sooner.
+  const size_t lists = std::clamp<size_t>(store.shapes().occupied(), 256, 1024);
   constexpr size_t kCentroids = 1024;
   constexpr size_t kShort = 16;
   constexpr size_t kLong = 1024;
   const size_t d = store.centroids().d();
-  const std::vector<Position> sample = store.sample(kLists);
+  const std::vector<Position> sample = store.sample(kCentroids);
   std::vector<float> rows(kCentroids * d);
   for (size_t i = 0; i < kCentroids; ++i)
     store.copy_vector(sample[i % sample.size()], &rows[i * d]);
@@ -60,7 +61,7 @@ LatencyTable profile(const ListStore& store) {
   scan::Shortlist none;
   const auto scan_lists = [&](size_t max_size) {
     size_t vectors = 0;
-    for (size_t i = 0; i < kLists; ++i) {
+    for (size_t i = 0; i < lists; ++i) {
       ListView view = store.open(sample[i % sample.size()].list);
       vectors += view.size = store.is_current(view) ? std::min(view.size, max_size) : 0;
       reader->shortlist(view, 0, -probe::kInfinity, none);
@@ -68,7 +69,7 @@ LatencyTable profile(const ListStore& store) {
     return vectors;
   };
   const double per_vector = std::max(1e-6, micros_per_unit([&] { return scan_lists(kLong); }));
-  const double per_visit = micros_per_unit([&] { return scan_lists(kShort) > 0 ? kLists : 1; });
+  const double per_visit = micros_per_unit([&] { return scan_lists(kShort) > 0 ? lists : 1; });
 
   const scan::Router router(rows.data(), kCentroids, d);
   scan::Router::Scratch scratch;

@@ -107,22 +107,45 @@ LatencyTable Scheduler::current_latency() {
   return latency().value_or(LatencyTable());
 }
 
-Snapshot Scheduler::recent_queries() {
+// Once the index has outgrown the stand-ins, each round renews as many as take about its own time.
+void Scheduler::rehearse(size_t budget) {
+  constexpr double kStale = 1.3;
+  constexpr size_t kPerSearch = 32;  // vectors that are handled in the time of one search
   const ListStore& store = core_.storage.store();
   const size_t lists = store.centroids().size();
-  Snapshot seen = history_.snapshot();
-  if (seen.sample.size() == History::kSample) return seen;
-  constexpr double kStale = 1.3;
   const size_t size = store.shapes().vectors();
   if (rehearsed_.queries == 0 ||
       differs(static_cast<double>(lists), static_cast<double>(rehearsed_lists_), kStale) ||
       differs(static_cast<double>(size), static_cast<double>(rehearsed_size_), kStale)) {
-    History stand_in(core_.storage);
-    searching::rehearse(core_, History::kSample, stand_in);
-    rehearsed_ = stand_in.snapshot();
+    rehearsed_.queries = 0;
     rehearsed_lists_ = lists;
     rehearsed_size_ = size;
+    renewed_ = 0;
   }
+  const size_t wanted = std::min(History::kSample, size);
+  if (renewed_ >= wanted) return;
+  const size_t count = std::min(wanted - renewed_, 1 + budget / kPerSearch);
+  const std::vector<Position> queries = store.sample(renewed_ + count);
+  History stand_in(core_.storage);
+  searching::rehearse(core_, std::span(queries).last(count), stand_in);
+  Snapshot fresh = stand_in.snapshot();
+  std::vector<PastQuery>& sample = rehearsed_.sample;
+  sample.erase(sample.begin(),
+               sample.end() -
+                   std::min<ptrdiff_t>(std::ssize(sample), static_cast<ptrdiff_t>(wanted - count)));
+  std::ranges::move(fresh.sample, std::back_inserter(sample));
+  renewed_ += count;
+  rehearsed_.queries += fresh.queries;
+  rehearsed_.lists_per_query = rehearsed_.queries == 0
+                                   ? 0
+                                   : std::lerp(rehearsed_.lists_per_query, fresh.lists_per_query,
+                                               fresh.queries / rehearsed_.queries);
+}
+
+Snapshot Scheduler::recent_queries(size_t budget) {
+  Snapshot seen = history_.snapshot();
+  if (seen.sample.size() == History::kSample) return seen;
+  rehearse(budget);
   seen.lists_per_query = rehearsed_.lists_per_query;
   for (size_t i = seen.sample.size(); i < rehearsed_.sample.size(); ++i)
     seen.sample.push_back(rehearsed_.sample[i]);
@@ -282,7 +305,7 @@ size_t Scheduler::round(size_t budget, Effort effort, MaintenanceReport& report)
   // Until then it is unknown how many lists a query reads, and all would look too small.
   if (core_.recalibration.is_urgent()) install(core_.recalibration.advance(0));
   const LatencyTable latency = current_latency();
-  const Snapshot seen = recent_queries();
+  const Snapshot seen = recent_queries(budget);
   Situation now{core_,
                 state.options,
                 latency,

@@ -62,7 +62,8 @@ class Scheduler {
 
   Note& note(size_t list) { return notes_[core_.storage.ids.id(list)]; }
   LatencyTable current_latency();
-  Snapshot recent_queries();
+  void rehearse(size_t budget);
+  Snapshot recent_queries(size_t budget);
   std::vector<double> access_shares(const Snapshot& seen) const;
   bool propose(const Situation& now, size_t list, Proposal& out);
   std::vector<Proposal> choose(const Situation& now, size_t budget);
@@ -79,6 +80,7 @@ class Scheduler {
   Snapshot rehearsed_;       // searches of stored vectors, which stand in for missing queries
   size_t rehearsed_lists_ = 0;
   size_t rehearsed_size_ = 0;
+  size_t renewed_ = 0;  // of those searches, since the index had that many lists and vectors
   bool has_work_ = false;
   size_t wanted_budget_ = 0;
 };

@@ -97,8 +97,21 @@ TEST_F(Scheduling, SmallWritesSaveUpForMaintenance) {
   scheduler_.state.options.on_writes = false;
   EXPECT_EQ(splits_after(10'000), 0);
   scheduler_.state.options.on_writes = true;
-  EXPECT_EQ(splits_after(200), 0);
-  EXPECT_EQ(splits_after(200), 1);
+  EXPECT_EQ(splits_after(100), 0);
+  EXPECT_EQ(splits_after(100), 1);
+}
+
+TEST_F(Scheduling, ASmallWriteDoesNotSpendAllThatWasSaved) {
+  fill({200, 200, 200, 200});
+  const WriterLock only_writer(lock_);
+  const auto splits_after = [&](size_t written) {
+    pacer_.earn(written);
+    pacer_.spend(0);
+    return pacer_.totals().splits;
+  };
+  EXPECT_EQ(splits_after(10'000), 0);
+  fill({400, 400, 400, 400});
+  for (size_t splits = 1; splits <= kLists; ++splits) EXPECT_EQ(splits_after(100), splits);
 }
 
 }  // namespace

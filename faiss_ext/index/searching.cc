@@ -196,7 +196,7 @@ void audit(Core& core, const DeferredAudit& audit) {
     core.batches.audit(audit, core.recall.controller());
 }
 
-void rehearse(Core& core, size_t queries, SearchObserver& observer) {
+void rehearse(Core& core, std::span<const Position> queries, SearchObserver& observer) {
   if (!core.recall.model().calibrated()) return;
   const ListStore& store = core.storage.store();
   const size_t k = usual_k(core);
@@ -205,7 +205,7 @@ void rehearse(Core& core, size_t queries, SearchObserver& observer) {
                   .observer = &observer};
   std::vector<float> query(core.ivf.d);
   core.searchers.lend([&](Searcher& searcher) {
-    for (const Position position : store.sample(queries)) {
+    for (const Position position : queries) {
       store.copy_vector(position, query.data());
       request.scan.left_out = position;
       searcher.search(core.recall.controller(), query.data(), request, false);

@@ -15,7 +15,7 @@ void range_search(Core& core, idx_t n, const float* x, float radius,
 void audit(Core& core, const DeferredAudit& audit);
 
 /// Shows `observer` the searches of stored vectors, at the index's target.
-void rehearse(Core& core, size_t queries, SearchObserver& observer);
+void rehearse(Core& core, std::span<const Position> queries, SearchObserver& observer);
 
 Statistics statistics(Core& core, std::optional<std::string_view> label);
 
