@@ -4,9 +4,65 @@
 #include <cmath>
 #include <functional>
 
+#include "faiss_ext/scan/router.h"
+#include "faiss_ext/scan/selection.h"
+
 namespace faiss_aps {
 
 using faiss::idx_t;
+
+// Finds the donors with the nearest codes, for vectors that are all `older` than the query, or not.
+class Imputer::DonorSearch {
+ public:
+  DonorSearch(std::span<const Donor> donors, size_t d, bool older)
+      : donors_(donors.begin(), donors.end()),
+        d_(d),
+        rows_(rows_of(donors, d)),
+        router_(rows_.data(), donors.size(), d) {
+    // In a stream that drifts, errors change with time. So a donor from the other side of the query
+    // counts as farther, by this factor on its squared distance.
+    constexpr float kOtherSide = 2;
+    for (const Donor& donor : donors) factors_.push_back(donor.older == older ? 1 : kOtherSide);
+  }
+
+  // Where codes are equal, each `turn` takes other donors.
+  const Donor& donor(size_t j, size_t turn) const { return donors_[(j + turn) % donors_.size()]; }
+
+  // The distance and the number j of each of the few nearest. It lasts until the next call.
+  std::span<std::pair<float, size_t>> nearest(const float* decoded, size_t turn) {
+    constexpr size_t kFew = 6;
+    constexpr size_t kEstimated = kFew + 2;  // Estimates can swap near ties.
+    const std::span<float> keys = router_.distances(decoded, scratch_);
+    std::ranges::transform(keys, factors_, keys.begin(), std::multiplies());
+    const size_t count = donors_.size();
+    const size_t first = turn % count;
+    near_.clear();
+    for (const size_t at : selection_.unsorted(keys, kEstimated, probe::kInfinity)) {
+      near_.emplace_back(factors_[at] * scan::squared_distance(decoded, &rows_[at * d_], d_),
+                         at < first ? at + count - first : at - first);
+    }
+    if (near_.empty()) near_.emplace_back(0, 0);  // Every distance has overflowed.
+    std::ranges::sort(near_);
+    return std::span(near_).first(std::min(kFew, near_.size()));
+  }
+
+ private:
+  static std::vector<float> rows_of(std::span<const Donor> donors, size_t d) {
+    std::vector<float> rows;
+    rows.reserve(donors.size() * d);
+    for (const Donor& donor : donors) rows.insert(rows.end(), donor.decoded, donor.decoded + d);
+    return rows;
+  }
+
+  std::vector<Donor> donors_;
+  size_t d_;
+  std::vector<float> rows_;
+  scan::Router router_;
+  std::vector<float> factors_;
+  scan::Router::Scratch scratch_;
+  scan::Selection selection_;
+  std::vector<std::pair<float, size_t>> near_;
+};
 
 Imputer::Imputer(const StandingQueries& standing, const CodedIndex& index)
     : queries_(standing.state().queries),
@@ -73,28 +129,18 @@ std::vector<Imputer::Trend> Imputer::trends_among(std::span<const Donor> sources
 
 // An error depends on where the code lies, and on how good it makes the vector look: the best
 // codes are partly the luckiest. So of the few nearest donors it takes the one with the closest
-// distance. Where codes are equal, each `turn` takes other donors.
-float Imputer::impute(const float* query, const float* decoded, std::span<const Donor> donors,
-                      std::span<const Trend> trends, size_t turn, bool older) const {
-  constexpr size_t kFew = 6;
-  // In a stream that drifts, errors change with time. So a donor from the other side of the query
-  // counts as farther, by this factor on its squared distance.
-  constexpr float kOtherSide = 2;
-  const auto donor = [&](size_t j) -> const Donor& { return donors[(j + turn) % donors.size()]; };
-  std::vector<std::pair<float, size_t>> near(donors.size());
-  for (size_t j = 0; j < near.size(); ++j) {
-    const float apart = scan::squared_distance(decoded, donor(j).decoded, d_);
-    near[j] = {donor(j).older == older ? apart : kOtherSide * apart, j};
-  }
-  const auto few = std::span(near).first(std::min(kFew, near.size()));
-  std::ranges::partial_sort(near, near.begin() + std::ssize(few));
+// distance.
+float Imputer::impute(const float* query, const float* decoded, DonorSearch& donors,
+                      std::span<const Trend> trends, size_t turn) const {
+  const auto donor = [&](size_t j) -> const Donor& { return donors.donor(j, turn); };
+  const auto few = donors.nearest(decoded, turn);
   const float code_distance = distance(query, decoded);
   for (auto& [gap, j] : few) gap = std::abs(donor(j).code_distance - code_distance);
   std::ranges::sort(few);
 
-  std::vector<float> x(d_);
   const auto key_by = [&](const Donor& from) {
     if (from.error == nullptr) return from.true_distance + (code_distance - from.code_distance);
+    std::vector<float> x(d_);
     // Errors have a trend, most of all where codes clip, so the donor's is moved along it to this
     // code. The square of the step damps a step that goes far beyond the sources.
     for (size_t column = 0; column < d_; ++column) {
@@ -121,7 +167,7 @@ Neighbours Imputer::complete(size_t i, const float* query,
   Neighbours all = met;
   all.horizon = probe::kInfinity;
   std::vector<Donor> donors = sources_near(i, query);
-  const size_t sources = donors.size();
+  DonorSearch sources(donors, d_, false);
   const std::vector<Trend> trends = trends_among(donors);
   std::vector<float> decoded((best.size() + 1) * d_);
   float* next = decoded.data();
@@ -135,8 +181,7 @@ Neighbours Imputer::complete(size_t i, const float* query,
       true_distance = met.distances[known - met.ids.begin()];
     } else {
       // It was met and not kept, so it lies beyond the horizon.
-      true_distance =
-          impute(query, next, std::span(donors).first(sources), trends, donors.size(), false);
+      true_distance = impute(query, next, sources, trends, donors.size());
       if (std::isfinite(met.horizon))
         true_distance = met.horizon + std::abs(true_distance - met.horizon);
       all.offer(true_distance, id);
@@ -144,11 +189,13 @@ Neighbours Imputer::complete(size_t i, const float* query,
     donors.push_back({next, distance(query, next), true_distance, nullptr});
     next += d_;
   }
+  if (unmet.ids.empty()) return all;
+  DonorSearch any(donors, d_, true);
   for (size_t turn = 0; turn < unmet.ids.size(); ++turn) {
     const auto position = locate(unmet.ids[turn]);
     if (!position) continue;
     decode(*position, next);
-    all.offer(impute(query, next, donors, trends, turn, true), unmet.ids[turn]);
+    all.offer(impute(query, next, any, trends, turn), unmet.ids[turn]);
   }
   return all;
 }

@@ -33,6 +33,8 @@ class Imputer {
     bool older = false;  // than the query
   };
 
+  class DonorSearch;
+
   // In one column, the sums that regress the sources' errors on their codes.
   struct Trend {
     double variation = 0;
@@ -44,8 +46,8 @@ class Imputer {
   float distance(const float* query, const float* x) const;
   std::vector<Donor> sources_near(size_t i, const float* query) const;
   std::vector<Trend> trends_among(std::span<const Donor> sources) const;
-  float impute(const float* query, const float* decoded, std::span<const Donor> donors,
-               std::span<const Trend> trends, size_t turn, bool older) const;
+  float impute(const float* query, const float* decoded, DonorSearch& donors,
+               std::span<const Trend> trends, size_t turn) const;
 
   std::span<const StandingQuery> queries_;
   const CodedIndex& index_;
