@@ -45,7 +45,7 @@ void keys(Record& key, probe::Calibration& x) {
 void keys(Record& key, probe::CodeLoss::Row& x) { key("k", x.k)("by_hits", x.by_hits); }
 
 void keys(Record& key, probe::CodeLoss& x) {
-  key("ladder", x.by_k).optional("imputed", x.imputed);
+  key("ladder", x.by_k).optional("imputed", x.imputed).optional("changes", x.changes);
   key.require(ascends(x.by_k), "its calibration is out of order");
   key.require(x.imputed >= 0 && x.imputed <= 1, "a share is outside 0 to 1");
 }

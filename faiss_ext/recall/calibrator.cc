@@ -71,27 +71,26 @@ Job Calibrator::run(bool light) {
 }
 
 Job Calibrator::measure_codes() {
-  // Each part first reads all the queries, so there is only one unless the work is in slices.
-  constexpr size_t kParts = 23;
-  constexpr double kStepsPerPart = 100;
-  const size_t parts = std::isinf(budget_.steps) ? 1 : kParts;
+  // Each slice first reads all the queries, so it waits until it can score several.
+  constexpr double kMinSteps = 12;
   probe::Controller controller(model_, {});
   CodeScores scores;
-  for (size_t part = 0; part < parts; ++part) {
-    const auto score = [&](size_t /*only*/) {
-      if (const auto queries = standing())
-        scores.add(*queries, {store_, prober_, controller}, Aims::all, part, parts);
-    };
-    co_await budget_.for_each(1, score, kStepsPerPart);
+  while (const StandingQueries* queries = fidelity_.standing()) {
+    if (budget_.steps >= kMinSteps)
+      scores.add(*queries, {store_, prober_, controller}, Aims::all, budget_.steps);
+    if (scores.done()) break;
+    co_yield Job::Pause();
   }
   model_->measured.code_loss = scores.loss();
 }
 
-// Empty unless they can speak for the index.
+// Without their neighbours. Empty unless they can speak for the index.
 std::optional<StandingQueries> Calibrator::standing() const {
   const StandingQueries* kept = fidelity_.standing();
-  auto current = kept != nullptr ? std::optional(kept->flushed()) : std::nullopt;
-  return current && current->speak_for(store_.shapes().vectors()) ? current : std::nullopt;
+  if (kept == nullptr) return std::nullopt;
+  StandingQueries current = kept->flushed([](const StandingQuery& /*none*/) { return false; });
+  if (!current.speak_for(store_.shapes().vectors())) return std::nullopt;
+  return current;
 }
 
 // Vectors decoded from lossy codes are not like queries, so they are the last choice.

@@ -1,5 +1,6 @@
 #include "faiss_ext/recall/code_ceiling.h"
 
+#include <cmath>
 #include <utility>
 
 #include "faiss_ext/error.h"
@@ -41,10 +42,12 @@ void CodeCeiling::check(size_t k, probe::Goal goal, bool named) const {
 }
 
 // While a calibration is overdue, the ceiling may have sunk by the share of vectors changed since.
+// Of the changes during its measurement, a standing query has on average missed half.
 probe::Goal CodeCeiling::aim(size_t k, probe::Goal goal) const {
   if (!is_measured()) return goal;
-  const double changed = static_cast<double>(recall_.staleness.changes) /
-                         static_cast<double>(std::max<idx_t>(storage_.ivf.ntotal, 1));
+  const double changed =
+      (static_cast<double>(recall_.staleness.changes) + static_cast<double>(loss().changes) / 2) /
+      static_cast<double>(std::max<idx_t>(storage_.ivf.ntotal, 1));
   goal.target *= static_cast<float>(1 + std::max(0.0, changed - kCeilingLasts));
   return {loss().aim_for(k, goal)};
 }
@@ -61,12 +64,13 @@ void CodeCeiling::review() {
 probe::CodeLoss CodeCeiling::current_loss() {
   constexpr size_t kStaleOneIn = 200;
   const WriterLock lock(report_lock_);
-  const size_t changes = recall_.staleness.changes;
+  const size_t changes = recall_.staleness.changes + loss().changes;
   if (is_measured() && storage_.is_open() &&
       changes > later_changes_ + storage_.store().shapes().vectors() / kStaleOneIn) {
     const ThreadLimit limit(settings_.max_threads);
     CodeScores scores;
-    if (standing_) scores.add(standing_->flushed(), recall_.coded(), Aims::ceiling);
+    double steps = INFINITY;
+    if (standing_) scores.add(*standing_, recall_.coded(), Aims::ceiling, steps);
     later_loss_ = scores.loss();
     later_changes_ = changes;
   }

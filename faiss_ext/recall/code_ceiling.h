@@ -51,7 +51,7 @@ class CodeCeiling final : public Fidelity {
 
   RwLock report_lock_;
   probe::CodeLoss later_loss_;  // only its ceiling, measured again for a report
-  size_t later_changes_ = 0;    // Staleness::changes at that time
+  size_t later_changes_ = 0;    // since the model began to measure it, at that time
 };
 
 }  // namespace faiss_aps

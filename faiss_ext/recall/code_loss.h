@@ -25,6 +25,7 @@ struct CodeLoss {
 
   std::vector<Row> by_k;  ///< empty if nothing is lost, or nothing is known
   float imputed = 0;      ///< the share of the true answers whose distances were estimates
+  size_t changes = 0;     ///< vectors added or removed while it was measured
 
   /// The mean recall of a scan of all lists. The error is that of sampling and of imputing.
   SampleMean ceiling(size_t k) const;

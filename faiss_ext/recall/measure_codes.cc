@@ -38,17 +38,31 @@ Score score(const StandingQueries& standing, size_t i, const Imputer& imputer,
     if (std::ranges::count(query.met.ids, id) == 0)
       scored.imputed += 1 / static_cast<double>(by_k.back());
   }
-  std::vector<faiss::idx_t> found;
+  std::vector<faiss::idx_t> by_codes;
+  for (size_t rank = 0; rank < std::min(best.size(), by_k.back()); ++rank)
+    by_codes.push_back(index.store.id_at(best[rank].second));
   for (const size_t k : by_k) {
-    found.clear();
-    for (const auto& [distance, position] : best) found.push_back(index.store.id_at(position));
-    scored.hits.emplace_back().fill(truth.hits(k, found));
+    scored.hits.emplace_back().fill(truth.hits(k, by_codes));
     for (size_t aim = 0; aims == Aims::all && CodeLoss::kAims[aim] < 1; ++aim) {
-      found = index.prober.search(index.controller, x.data(), k, CodeLoss::kAims[aim], source);
+      const auto found =
+          index.prober.search(index.controller, x.data(), k, CodeLoss::kAims[aim], source);
       scored.hits.back()[aim] = truth.hits(k, found);
     }
   }
   return scored;
+}
+
+// A query keeps its priority while it lives, and the last digits of that are arbitrary. So turns
+// favour no age, and queries that come while others are scored get their share of them.
+uint64_t turn(const StandingQuery& query) {
+  constexpr int kLastDigits = 12;  // bits
+  return std::rotr(std::bit_cast<uint32_t>(query.priority), kLastDigits);
+}
+
+// In steps. The work grows with the neighbours to find, and 1,000 queries take about 4,000.
+double cost(const StandingQuery& query) {
+  constexpr double kNeighboursPerStep = 12;
+  return static_cast<double>(query.met.depth) / kNeighboursPerStep;
 }
 
 // Whole counts in proportion to the weights, which add up to `total`.
@@ -65,25 +79,41 @@ std::vector<uint32_t> apportion(std::span<const double> weights, double sum, dou
 }  // namespace
 
 void CodeScores::add(const StandingQueries& standing, const CodedIndex& index, Aims aims,
-                     size_t part, size_t parts) {
-  if (!standing.speak_for(index.store.shapes().vectors())) return;
-  const std::vector<StandingQuery>& queries = standing.state().queries;
-  const Imputer imputer(standing, index);
+                     double& steps) {
+  std::vector<std::pair<uint64_t, double>> waiting;
+  for (const StandingQuery& query : standing.state().queries) {
+    if (turn(query) >= next_turn_) waiting.emplace_back(turn(query), cost(query));
+  }
+  std::ranges::sort(waiting);
+  auto unpaid = waiting.begin();
+  for (; unpaid != waiting.end() && unpaid->second <= steps; ++unpaid) steps -= unpaid->second;
+  if (unpaid == waiting.begin() && !waiting.empty()) return;
+  last_changes_ = standing.changes();
+  if (next_turn_ == 0) first_changes_ = last_changes_;
+  const uint64_t first_turn = next_turn_;
+  next_turn_ = unpaid == waiting.end() ? kTurns : std::prev(unpaid)->first + 1;
+  const auto has_turn = [&](const StandingQuery& query) {
+    return first_turn <= turn(query) && turn(query) < next_turn_;
+  };
+
+  const StandingQueries current = standing.flushed(has_turn);
+  if (!current.speak_for(index.store.shapes().vectors())) return;
+  const std::vector<StandingQuery>& queries = current.state().queries;
+  const Imputer imputer(current, index);
   std::vector<size_t> taken;
-  // A query keeps its priority while it lives, and the last digits of that are arbitrary.
   for (size_t i = 0; i < queries.size(); ++i) {
-    if (std::bit_cast<uint32_t>(queries[i].priority) % parts == part) taken.push_back(i);
+    if (has_turn(queries[i])) taken.push_back(i);
   }
   const size_t first = scores_.size();
   scores_.resize(first + taken.size());
   parallel_for(taken.size(), [&](size_t i) {
-    scores_[first + i] = score(standing, taken[i], imputer, index, aims);
+    scores_[first + i] = score(current, taken[i], imputer, index, aims);
   });
 }
 
 CodeLoss CodeScores::loss() const {
   constexpr double kMinQueries = 30;  // Fewer do not even show their own error.
-  CodeLoss loss;
+  CodeLoss loss{.changes = last_changes_ - std::min(first_changes_, last_changes_)};
   probe::Mean imputed;
   for (const Score& own : scores_) imputed.add(own.imputed, own.weight);
   loss.imputed = static_cast<float>(imputed.estimate().mean);

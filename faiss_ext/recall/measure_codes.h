@@ -18,9 +18,11 @@ enum class Aims : uint8_t {
 /// The scores of standing queries, which can be gathered in parts with writes between them.
 class CodeScores {
  public:
-  /// Scores one of so many parts of the queries. `standing` must be flushed. Safe during searches.
-  void add(const StandingQueries& standing, const CodedIndex& index, Aims aims, size_t part = 0,
-           size_t parts = 1);
+  /// Scores the next queries, as many as `steps` pays for, and takes their cost from it.
+  /// Safe during searches.
+  void add(const StandingQueries& standing, const CodedIndex& index, Aims aims, double& steps);
+
+  bool done() const { return next_turn_ == kTurns; }
 
   /// Its table is empty if too few queries could speak for the index.
   probe::CodeLoss loss() const;
@@ -32,6 +34,11 @@ class CodeScores {
   };
 
  private:
+  static constexpr uint64_t kTurns = uint64_t{1} << 32;
+
+  uint64_t next_turn_ = 0;      // Each query has a turn, which lasts while it lives.
+  uint64_t first_changes_ = 0;  // StandingQueries::changes() at the first scores, and at the last
+  uint64_t last_changes_ = 0;
   std::vector<Score> scores_;
 };
 

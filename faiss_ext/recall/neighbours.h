@@ -23,9 +23,16 @@ struct Neighbours {
     if (!(distance < horizon)) return;
     distances.reserve(depth + 1);
     ids.reserve(depth + 1);
-    const ptrdiff_t at = std::ranges::upper_bound(distances, distance) - distances.begin();
-    distances.insert(distances.begin() + at, distance);
-    ids.insert(ids.begin() + at, id);
+    // From the back, since offers come nearly in order, or from near the horizon.
+    size_t at = distances.size();
+    distances.push_back(distance);
+    ids.push_back(id);
+    for (; at > 0 && distances[at - 1] > distance; --at) {
+      distances[at] = distances[at - 1];
+      ids[at] = ids[at - 1];
+    }
+    distances[at] = distance;
+    ids[at] = id;
     if (distances.size() <= depth) return;
     horizon = distances.back();
     distances.pop_back();
@@ -35,10 +42,18 @@ struct Neighbours {
   /// `places` is scratch.
   void forget(const Filter& gone, std::vector<uint32_t>& places) {
     places.resize(ids.size() + Filter::kOverhang);
-    for (size_t i = gone.select(ids, places.data()); i-- > 0;) {
-      distances.erase(distances.begin() + places[i]);
-      ids.erase(ids.begin() + places[i]);
+    const size_t count = gone.select(ids, places.data());
+    if (count == 0) return;
+    places[count] = ids.size();
+    size_t kept = places[0];
+    for (size_t i = kept, passed = 0; i < ids.size(); ++i) {
+      distances[kept] = distances[i];
+      ids[kept] = ids[i];
+      passed += static_cast<size_t>(places[passed] == i);
+      kept = i + 1 - passed;
     }
+    distances.resize(kept);
+    ids.resize(kept);
   }
 
   /// How many of the top k are in `found`, counting ties. It must hold k.

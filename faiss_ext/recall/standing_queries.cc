@@ -6,8 +6,11 @@
 #include <utility>
 
 #include "faiss_ext/error.h"
+#include "faiss_ext/recall/look_back.h"
 #include "faiss_ext/runtime/parallel.h"
 #include "faiss_ext/scan/narrow_floats.h"
+#include "faiss_ext/scan/router.h"
+#include "faiss_ext/scan/selection.h"
 #include "faiss_ext/store/codec.h"
 #include "faiss_ext/store/filter.h"
 
@@ -43,6 +46,59 @@ float bar(size_t vectors) { return std::max(1.0F, static_cast<float>(vectors) / 
 // Codes rank badly, so the true neighbours are spread over several times as many of their best.
 size_t unmet_depth(size_t depth) { return 2 * kDepth + 3 * depth; }
 
+// A block of new vectors. Estimates in 8 bits choose the few that get an exact distance to a query.
+class Arrivals {
+ public:
+  struct Scratch {
+    scan::Router::Scratch router;
+    std::array<float, scan::Router::kBatch> errors{};
+    scan::Selection selection;
+  };
+
+  Arrivals(size_t n, const float* x, const idx_t* ids, size_t d, bool by_direction)
+      : router_(x, n, d), x_(x), ids_(ids, n), d_(d), by_direction_(by_direction) {
+    for (size_t row = 0; by_direction && row < n; ++row)
+      lengths2_.push_back(scan::dot(x + row * d, x + row * d, d));
+  }
+
+  // For at most Router::kBatch queries.
+  void estimate(size_t n, const float* queries, Scratch& scratch) const {
+    router_.estimate(n, queries, scratch.router, scratch.errors.data());
+  }
+
+  // Offers query i of that batch the rows that may be within its horizon, but for its `own`. The
+  // likeliest go first, as they draw the horizon in.
+  void offer(size_t i, const float* query, const idx_t* own, Neighbours& met,
+             Scratch& scratch) const {
+    constexpr float kDoubt = 4;  // standard errors
+    // For inner product, -2 <q, x> = |q - x|^2 - |x|^2 - |q|^2.
+    const std::span<float> keys = router_.estimates(i, scratch.router);
+    for (size_t row = 0; row < lengths2_.size(); ++row) keys[row] -= lengths2_[row];
+    const float slack =
+        kDoubt * scratch.errors[i] + (by_direction_ ? scan::dot(query, query, d_) : 0);
+    const auto limit = [&] { return (by_direction_ ? 2 : 1) * met.horizon + slack; };
+    scratch.selection.reset(keys);
+    // The first turn leaves a horizon, unless there are too few rows, and the second ends at it.
+    const size_t to_fill = met.horizon == probe::kInfinity ? met.depth + 2 : 0;
+    for (const size_t count : {to_fill, keys.size()}) {
+      if (count == 0) continue;
+      for (const uint32_t row : scratch.selection.next(count, limit())) {
+        if (!(keys[row] < limit())) return;
+        if (&ids_[row] != own)
+          met.offer(distance_between(query, x_ + row * d_, d_, by_direction_), ids_[row]);
+      }
+    }
+  }
+
+ private:
+  scan::Router router_;
+  const float* x_;
+  std::span<const idx_t> ids_;
+  size_t d_;
+  bool by_direction_;
+  std::vector<float> lengths2_;  // for inner product
+};
+
 }  // namespace
 
 StandingQueries::StandingQueries(size_t d, bool by_direction, State state)
@@ -68,14 +124,25 @@ void StandingQueries::flush() {
   waiting_ids_.clear();
 }
 
-StandingQueries StandingQueries::flushed() const {
-  StandingQueries copy = *this;
-  copy.flush();
+StandingQueries StandingQueries::flushed(
+    const std::function<bool(const StandingQuery&)>& wanted) const {
+  StandingQueries copy(d_, by_direction_,
+                       {.centre = state_.centre, .seen = state_.seen, .arrivals = state_.arrivals});
+  copy.state_.queries.reserve(state_.queries.size());
+  for (const StandingQuery& query : state_.queries) {
+    // Nothing is within such a horizon, so it meets nothing.
+    const Neighbours none{.horizon = -probe::kInfinity};
+    const bool whole = wanted(query);
+    copy.state_.queries.push_back({query.vector, query.source, query.priority, query.weight,
+                                   whole ? query.met : none, whole ? query.unmet : none});
+  }
+  copy.forget(gone_);
+  copy.meet(waiting_ids_.size(), waiting_.data(), waiting_ids_.data(), {});
   return copy;
 }
 
 StandingQueries::State StandingQueries::saved() const {
-  State kept = flushed().state_;
+  State kept = flushed([](const StandingQuery& /*all*/) { return true; }).state_;
   if (kept.queries.empty()) kept.centre.clear();
   return kept;
 }
@@ -89,26 +156,18 @@ void StandingQueries::get(const StandingQuery& query, float* out) const {
   scan::widen_vector(query.vector.data(), state_.centre.data(), d_, 1, out);
 }
 
-void StandingQueries::build_router() {
-  const size_t count = state_.queries.size();
-  std::vector<float> rows(count * d_);
-  lengths2_.resize(count);
-  for (size_t i = 0; i < count; ++i) {
-    get(state_.queries[i], &rows[i * d_]);
-    lengths2_[i] = scan::dot(&rows[i * d_], &rows[i * d_], d_);
-  }
-  router_.emplace(rows.data(), count, d_);  // Only its estimates are used, which need no floats.
-}
-
 // Tells queries of the vectors in an index, which they will never meet.
 void StandingQueries::look_back(std::span<StandingQuery> queries, const CodedIndex& index,
                                 idx_t add_id) const {
   if (queries.empty() || index.store.shapes().vectors() == 0) return;
-  parallel_for(queries.size(), [&](size_t i) {
-    std::vector<float> query(d_);
-    get(queries[i], query.data());
-    for (const auto& [distance, position] : index.nearest(query.data(), queries[i].unmet.depth))
-      queries[i].unmet.offer(distance, index.store.id_at(position) + add_id);
+  constexpr size_t kPiece = 16;
+  parallel_pieces(queries.size(), kPiece, [&](size_t first, size_t end) {
+    LookBack older(index);
+    std::vector<float> vector(d_);
+    for (StandingQuery& query : queries.subspan(first, end - first)) {
+      get(query, vector.data());
+      older.offer(vector.data(), add_id, query.unmet);
+    }
   });
 }
 
@@ -139,7 +198,6 @@ void StandingQueries::thin(size_t vectors) {
   std::erase_if(state_.queries,
                 [&](const StandingQuery& query) { return query.priority < bar(vectors); });
   for (StandingQuery& query : state_.queries) query.weight = std::max(query.weight, bar(vectors));
-  router_.reset();
 }
 
 void StandingQueries::add(size_t n, const float* x, const idx_t* ids, Draw drawn) {
@@ -185,60 +243,30 @@ StandingQueries StandingQueries::merged(const CodedIndex& ours, const StandingQu
   return both;
 }
 
-// The rows in [first, end) that are within a query's horizon.
-std::vector<StandingQueries::Offer> StandingQueries::offers(size_t first, size_t end,
-                                                            const float* x,
-                                                            std::span<const float> limits) const {
-  constexpr float kDoubt = 4;  // standard errors
-  std::vector<Offer> found;
-  scan::Router::Scratch scratch;
-  std::vector<float> query(d_);
-  for (size_t row = first; row < end; row += scan::Router::kBatch) {
-    const size_t batch = std::min(scan::Router::kBatch, end - row);
-    std::array<float, scan::Router::kBatch> errors{};
-    router_->estimate(batch, x + row * d_, scratch, errors.data());
-    for (size_t i = 0; i < batch; ++i) {
-      const float* vector = x + (row + i) * d_;
-      const float slack = kDoubt * errors[i] + (by_direction_ ? scan::dot(vector, vector, d_) : 0);
-      for (const uint32_t q : router_->below(i, limits, slack, scratch)) {
-        get(state_.queries[q], query.data());
-        const float distance = distance_between(query.data(), vector, d_, by_direction_);
-        found.push_back({q, row + i, distance});
-      }
-    }
-  }
-  return found;
-}
-
 // The last queries were made from `own_rows`.
 void StandingQueries::meet(size_t n, const float* x, const idx_t* ids,
                            std::span<const size_t> own_rows) {
-  constexpr size_t kPiece = 32;
-  constexpr size_t kLargestBlock = 8192;
-  if (n == 0 || state_.queries.empty()) return;
-  if (!router_) build_router();
-  std::vector<float> limits(state_.queries.size());
-  const size_t older = limits.size() - own_rows.size();
-  const size_t met = own_rows.empty() ? state_.seen : 0;
-  // Blocks start small, because the horizons close in fast at first.
-  for (size_t first = 0, block = 0; first < n; first += block) {
-    block = std::min(n - first, std::clamp(met + first, 2 * kPiece, kLargestBlock));
-    for (size_t q = 0; q < limits.size(); ++q) {
-      // As a squared distance, less the length of the vector: -2 <q, x> = |q - x|^2 - |q|^2 -
-      // |x|^2.
-      const float horizon = state_.queries[q].met.horizon;
-      limits[q] = by_direction_ ? 2 * horizon + lengths2_[q] : horizon;
-    }
-    std::vector<std::vector<Offer>> pieces((block + kPiece - 1) / kPiece);
-    parallel_pieces(block, kPiece, [&](size_t from, size_t to) {
-      pieces[from / kPiece] = offers(first + from, first + to, x, limits);
-    });
-    for (const std::vector<Offer>& piece : pieces) {
-      for (const auto [q, row, distance] : piece) {
-        if (q < older || row != own_rows[q - older])
-          state_.queries[q].met.offer(distance, ids[row]);
+  constexpr size_t kBlockBytes = 1 << 18;  // of 8-bit rows, which then stay in the cache
+  constexpr size_t kMinBlock = 512;        // rows, which share the cost of readying a query
+  constexpr size_t kPiece = 64;            // queries
+  constexpr size_t kBatch = scan::Router::kBatch;
+  const size_t block = std::max(kMinBlock, kBlockBytes / d_);
+  const size_t older = state_.queries.size() - own_rows.size();
+  for (size_t first = 0; first < n && !state_.queries.empty(); first += block) {
+    const Arrivals rows(std::min(block, n - first), x + first * d_, ids + first, d_, by_direction_);
+    parallel_pieces(state_.queries.size(), kPiece, [&](size_t from, size_t to) {
+      Arrivals::Scratch scratch;
+      std::vector<float> batch(kBatch * d_);
+      for (; from < to; from += kBatch) {
+        const size_t count = std::min(kBatch, to - from);
+        for (size_t i = 0; i < count; ++i) get(state_.queries[from + i], &batch[i * d_]);
+        rows.estimate(count, batch.data(), scratch);
+        for (size_t i = 0, q = from; i < count; ++i, ++q) {
+          const idx_t* own = q < older ? nullptr : ids + own_rows[q - older];
+          rows.offer(i, &batch[i * d_], own, state_.queries[q].met, scratch);
+        }
       }
-    }
+    });
   }
 }
 
@@ -258,7 +286,7 @@ void StandingQueries::forget(std::span<const idx_t> ids) {
   const faiss::IDSelectorBatch gone(ids.size(), ids.data());
   const Filter filter(gone);
   const auto is_gone = [&](const StandingQuery& query) { return gone.is_member(query.source); };
-  if (std::erase_if(state_.queries, is_gone) > 0) router_.reset();
+  std::erase_if(state_.queries, is_gone);
   std::vector<uint32_t> places;
   for (StandingQuery& query : state_.queries) {
     query.met.forget(filter, places);
@@ -276,7 +304,7 @@ void StandingQueries::rename(const std::function<idx_t(idx_t)>& renamed) {
 }
 
 size_t StandingQueries::bytes() const {
-  size_t sum = router_ ? router_->bytes() : 0;
+  size_t sum = 0;
   for (const StandingQuery& query : state_.queries) {
     sum +=
         sizeof(query) + query.vector.size() +

@@ -10,13 +10,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "faiss_ext/recall/coded_index.h"
 #include "faiss_ext/recall/neighbours.h"
-#include "faiss_ext/scan/router.h"
 
 namespace faiss_aps {
 
@@ -50,11 +48,15 @@ class StandingQueries {
   StandingQueries(size_t d, bool by_direction, State state);
 
   /// Small writes wait, to share one pass over the queries. This copy has followed them all.
-  StandingQueries flushed() const;
+  /// Only the queries that are `wanted` keep their neighbours, which are most of the bytes.
+  StandingQueries flushed(const std::function<bool(const StandingQuery&)>& wanted) const;
 
-  /// Needs flushed().
+  /// Lags behind the writes that wait.
   const State& state() const { return state_; }
   State saved() const;
+
+  /// All vectors that were ever added, and those of them that were removed.
+  uint64_t changes() const { return 2 * state_.arrivals - state_.seen; }
 
   /// Whether there are enough queries, and nearly all of an index of this size passed through
   /// add().
@@ -78,21 +80,12 @@ class StandingQueries {
   size_t bytes() const;
 
  private:
-  struct Offer {
-    uint32_t query;
-    size_t row;
-    float distance;
-  };
-
-  void build_router();
   void flush();
   void thin(size_t vectors);
   void forget(std::span<const faiss::idx_t> ids);
   void look_back(std::span<StandingQuery> queries, const CodedIndex& index,
                  faiss::idx_t add_id) const;
   void meet(size_t n, const float* x, const faiss::idx_t* ids, std::span<const size_t> own_rows);
-  std::vector<Offer> offers(size_t first, size_t end, const float* x,
-                            std::span<const float> limits) const;
 
   size_t d_;
   bool by_direction_;
@@ -100,8 +93,6 @@ class StandingQueries {
   std::vector<faiss::idx_t> gone_;  // removals that wait; they come before the adds that wait
   std::vector<float> waiting_;
   std::vector<faiss::idx_t> waiting_ids_;
-  std::optional<scan::Router> router_;  // empty once the queries change, until it is needed
-  std::vector<float> lengths2_;         // of the queries, for inner product
 };
 
 }  // namespace faiss_aps

@@ -205,21 +205,6 @@ size_t find_close(const float* distances, size_t padded, float margin, float flo
   return n;
 }
 
-size_t find_below(const float* distances, std::span<const float> limits, float slack,
-                  uint32_t* below) {
-  const Floats df;
-  const hn::RebindToUnsigned<Floats> du;
-  size_t n = 0;
-  for (size_t i = 0; i < limits.size();
-       i += hn::Lanes(df)) {  // The padding's distances are infinite.
-    const auto limit = hn::Add(hn::LoadN(df, &limits[i], limits.size() - i), hn::Set(df, slack));
-    n += hn::CompressStore(hn::Iota(du, i),
-                           hn::RebindMask(du, hn::Lt(hn::LoadU(df, distances + i), limit)), du,
-                           below + n);
-  }
-  return n;
-}
-
 }  // namespace faiss_aps::scan::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -229,7 +214,6 @@ namespace faiss_aps::scan {
 HWY_EXPORT(quantise);
 HWY_EXPORT(estimate_all);
 HWY_EXPORT(find_close);
-HWY_EXPORT(find_below);
 
 // A centroid within this many of the largest standard errors of the nearest may be the nearest.
 constexpr float kDoubt = 5;
@@ -275,8 +259,9 @@ void Router::update(size_t c) {
   (centroids_ + c * d_, padded_mean_.data(), d_, kCentroidRange, own_scratch_.centred.data(),
    centroid);
   uint8_t* column = &table_.levels[4 * (c / kTile * kTile * table_.quads + c % kTile)];
-  for (size_t j = 0; j < d_; ++j)
-    column[j / 4 * 4 * kTile + j % 4] = centroid.levels[j] + kCentroidZero;
+  for (size_t j = 0; j < padded_mean_.size(); ++j) centroid.levels[j] += kCentroidZero;
+  for (size_t quad = 0; quad < table_.quads; ++quad)
+    std::memcpy(column + 4 * kTile * quad, centroid.levels + 4 * quad, 4);
   table_.steps[c] = centroid.step;
   table_.squared_norms[c] = centroid.squared_norm;
   largest_step_ = std::max(largest_step_, centroid.step);
@@ -311,7 +296,7 @@ std::span<float> Router::distances(const float* query, Scratch& scratch) const {
 
 std::span<float> Router::refine(size_t i, const float* query, float error, Scratch& scratch) const {
   constexpr float kResolved = 30;  // standard errors: beyond it a distance is good to 3%
-  const std::span own(&scratch.distances[i * table_.padded], count_);
+  const std::span<float> own = estimates(i, scratch);
   const size_t n = HWY_DYNAMIC_DISPATCH(find_close)(own.data(), table_.padded, kDoubt * error,
                                                     kResolved * error, scratch.close.data());
   for (const uint32_t c : std::span(scratch.close).first(n))
@@ -341,13 +326,6 @@ void Router::assign(size_t n, const float* x, int64_t* nearest, float* distances
       }
     }
   }
-}
-
-std::span<const uint32_t> Router::below(size_t i, std::span<const float> limits, float slack,
-                                        Scratch& scratch) const {
-  return std::span(scratch.close)
-      .first(HWY_DYNAMIC_DISPATCH(find_below)(&scratch.distances[i * table_.padded], limits, slack,
-                                              scratch.close.data()));
 }
 
 size_t Router::bytes() const {

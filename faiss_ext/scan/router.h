@@ -42,15 +42,16 @@ class Router {
   void assign(size_t n, const float* x, int64_t* nearest, float* distances, Scratch& scratch) const;
 
   /// Estimates the distances of n <= kBatch queries, into the scratch, and each query's standard
-  /// error. Only this and below() work once the centroids' floats are gone.
+  /// error.
   void estimate(size_t n, const float* x, Scratch& scratch, float* errors) const;
 
   /// What distances() gives, for query i of that batch.
   std::span<float> refine(size_t i, const float* query, float error, Scratch& scratch) const;
 
-  /// The centroids c whose estimate for query i of that batch is below limits[c] + slack.
-  std::span<const uint32_t> below(size_t i, std::span<const float> limits, float slack,
-                                  Scratch& scratch) const;
+  /// The estimates themselves, for query i of that batch.
+  std::span<float> estimates(size_t i, Scratch& scratch) const {
+    return {&scratch.distances[i * table_.padded], count_};
+  }
 
   const std::vector<float>& mean() const { return mean_; }
   size_t bytes() const;
