@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "faiss_ext/index/core.h"
+#include "faiss_ext/recall/look_back.h"
 #include "tests/support.h"
 
 namespace faiss_aps::test {
@@ -158,6 +160,46 @@ TEST(Ceiling, IsTrueBetweenCalibrations) {
   ASSERT_EQ(get_recall_target(index.get()), target) << "it has calibrated, so this shows nothing";
   remove_rows(*index, 6000, 7200);
   EXPECT_TRUE(states_true_ceiling(*index, data, 0, 6000));
+}
+
+// At eight times its size, one write would have to pay for a whole calibration.
+TEST(Ceiling, IsMeasuredInSlicesBeforeASmallIndexOutgrowsItsCalibration) {
+  constexpr size_t kFirst = 2000;
+  constexpr size_t kBatch = 20;
+  const Data data = widening(kFirst, 7 * kFirst);
+  const IndexPtr index = trained(data, "IVF16,PQ16x4np,APS", kFirst);
+  add_rows(*index, data, 0, kFirst, kFirst);
+  const float target = get_recall_target(index.get());
+  size_t end = kFirst;
+  for (; end < data.base.rows && get_recall_target(index.get()) == target; end += kBatch)
+    add_rows(*index, data, end, end + kBatch, kBatch);
+  ASSERT_LT(end, data.base.rows);
+  EXPECT_GT(end, 4 * kFirst) << "it was not done in slices";
+  EXPECT_TRUE(states_true_ceiling(*index, data, 0, end));
+}
+
+TEST(LookBack, FindsTheBestByTheirCodesWhetherOrNotEstimatesCanTell) {
+  constexpr size_t kDepth = 100;
+  for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
+    for (const bool far_apart : {false, true}) {
+      Data data = widening(4000, 0);
+      data.metric = metric;
+      for (size_t row = 0; far_apart && row < data.base.rows; ++row)
+        data.base[row][row % kD] += 1000;
+      const IndexPtr index = build(data, "IVF64,PQ8x4np,APS");
+      const CodedIndex coded = adaptive(index).core().recall.coded();
+      LookBack older(coded);
+      size_t missed = 0;
+      for (size_t row = 0; row < 100; ++row) {
+        Neighbours near{kDepth};
+        older.offer(data.base[row], 7, near);
+        EXPECT_EQ(near.ids.size(), kDepth);
+        for (const auto& [distance, position] : coded.nearest(data.base[row], kDepth / 3))
+          missed += 1 - std::ranges::count(near.ids, coded.store.id_at(position) + 7);
+      }
+      EXPECT_LE(missed, 3) << "of 3,300; metric " << metric << ", far apart " << far_apart;
+    }
+  }
 }
 
 TEST(Ceiling, FollowsUpserts) {

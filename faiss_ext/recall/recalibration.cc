@@ -10,6 +10,10 @@ namespace {
 constexpr double kVectorsPerStep = 6;
 // The vectors that pay for a light calibration, which is a third of a full one.
 constexpr double kVectorsPerCalibration = 5000 * kVectorsPerStep;
+// A calibration is due once the index has grown or shrunk by the first factor. At the second,
+// audits can no longer correct the model.
+constexpr double kDueGrowth = 2;
+constexpr double kMaxGrowth = 8;
 
 }  // namespace
 
@@ -28,9 +32,6 @@ double Recalibration::growth() const {
 bool Recalibration::is_urgent() const {
   if (!is_possible()) return false;
   const bool wanted = storage_.store().shapes().vectors() >= kMinToCalibrate;
-  // Twice the growth at which a large index begins to calibrate, and twice again for a small one,
-  // whose writes are too few to pay sooner.
-  constexpr double kMaxGrowth = 8;
   return wanted != recall_.model().calibrated() || (wanted && growth() > kMaxGrowth);
 }
 
@@ -43,13 +44,21 @@ bool Recalibration::is_due() const {
   const double lasts = recall_.model().measured.code_loss.by_k.empty() ? 1 : kCeilingLasts;
   // A calibration costs about as much on a small index, so there it waits for a whole turnover.
   const double enough = std::max(lasts * size, std::min(size, kVectorsPerCalibration));
-  return static_cast<double>(recall_.staleness.changes) > enough || growth() > 2;
+  return static_cast<double>(recall_.staleness.changes) > enough || growth() > kDueGrowth;
 }
 
 ModelPtr Recalibration::advance(double vectors) {
-  if (!is_urgent() && vectors < 3 * kVectorsPerCalibration) return advance(vectors, true);
-  abandon();
-  return advance(INFINITY, false);
+  if (is_urgent() || vectors >= 3 * kVectorsPerCalibration) {
+    abandon();
+    return advance(INFINITY, false);
+  }
+  // A small index that grows pays more for each vector, or it would become urgent before it is
+  // done, and one write would pay for all. A calibration with a ceiling is up to twice as long.
+  const auto before = static_cast<double>(recall_.staleness.calibrated_size);
+  const bool grows = is_due() && static_cast<double>(storage_.ivf.ntotal) > kDueGrowth * before;
+  const double haste =
+      grows ? 2 * kVectorsPerCalibration / ((kMaxGrowth - kDueGrowth) * before) : 1;
+  return advance(vectors * std::max(haste, 1.0), true);
 }
 
 ModelPtr Recalibration::advance_briefly() {
