@@ -107,10 +107,11 @@ LatencyTable Scheduler::current_latency() {
   return latency().value_or(LatencyTable());
 }
 
-// Once the index has outgrown the stand-ins, each round renews as many as take about its own time.
+// Once the index has outgrown the stand-ins, a round renews as many as take about its own time.
 void Scheduler::rehearse(size_t budget) {
   constexpr double kStale = 1.3;
-  constexpr size_t kPerSearch = 32;  // vectors that are handled in the time of one search
+  constexpr size_t kPerSearch = 32;    // vectors that are handled in the time of one search
+  constexpr size_t kMinSearches = 64;  // Fewer say too little of how many lists a query reads.
   const ListStore& store = core_.storage.store();
   const size_t lists = store.centroids().size();
   const size_t size = store.shapes().vectors();
@@ -124,7 +125,12 @@ void Scheduler::rehearse(size_t budget) {
   }
   const size_t wanted = std::min(History::kSample, size);
   if (renewed_ >= wanted) return;
-  const size_t count = std::min(wanted - renewed_, 1 + budget / kPerSearch);
+  const size_t count = std::min(wanted - renewed_, std::max(kMinSearches, budget / kPerSearch));
+  // A write can have several rounds, and pays for only one part.
+  const size_t changes = core_.recall.staleness.changes;
+  if (std::exchange(rehearsed_changes_, changes) == changes && renewed_ > 0 &&
+      renewed_ + count < wanted)
+    return;
   const std::vector<Position> queries = store.sample(renewed_ + count);
   History stand_in(core_.storage);
   searching::rehearse(core_, std::span(queries).last(count), stand_in);

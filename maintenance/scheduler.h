@@ -81,6 +81,7 @@ class Scheduler {
   size_t rehearsed_lists_ = 0;
   size_t rehearsed_size_ = 0;
   size_t renewed_ = 0;  // of those searches, since the index had that many lists and vectors
+  size_t rehearsed_changes_ = 0;  // Staleness::changes at the last of them
   bool has_work_ = false;
   size_t wanted_budget_ = 0;
 };
