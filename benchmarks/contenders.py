@@ -231,14 +231,15 @@ class SymphonyQg(RabitqIvf):
 
     @staticmethod
     def settings(rows: int, d: int) -> Sequence[Any]:
-        return [32, 64]
+        return [(32, 100), (64, 100)]
 
     def build(self, base: Matrix) -> None:
         import rabitqlib
 
         metric = "l2" if self.is_l2 else "ip"
+        degree, effort = self.setting
         index = rabitqlib.SymqgIndex(
-            base.shape[1], max_degree=self.setting, ef_construction=100, metric=metric, seed=1
+            base.shape[1], max_degree=degree, ef_construction=effort, metric=metric, seed=1
         )
         index.add(base, num_threads=0)
         index.save(self.path)
@@ -247,6 +248,30 @@ class SymphonyQg(RabitqIvf):
         import rabitqlib
 
         self.index = rabitqlib.SymqgIndex.load(self.path)
+
+
+class RabitqHnsw(RabitqIvf):
+    effort_from_k = True
+
+    @staticmethod
+    def settings(rows: int, d: int) -> Sequence[Any]:
+        return [(16, 100), (32, 100)]
+
+    def build(self, base: Matrix) -> None:
+        import rabitqlib
+
+        degree, effort = self.setting
+        metric = "l2" if self.is_l2 else "ip"
+        index = rabitqlib.HnswIndex(
+            base.shape[1], nbits=9, M=degree, ef_construction=effort, metric=metric, seed=1
+        )
+        index.add(base, num_threads=0, fast_quantization=True)
+        index.save(self.path)
+
+    def load(self, d: int) -> None:
+        import rabitqlib
+
+        self.index = rabitqlib.HnswIndex.load(self.path)
 
 
 class Hnswlib(Contender):
@@ -330,6 +355,7 @@ PEERS: dict[str, type[Contender]] = {
     "ScaNN": Scann,
     "ScaNN SOAR": Soar,
     "rabitqlib SymphonyQG": SymphonyQg,
+    "rabitqlib HNSW": RabitqHnsw,
     "FAISS RaBitQ FastScan": RaBitQFastScan,
     "SVS Vamana": Svs,
     "FAISS HNSW": FaissHnsw,

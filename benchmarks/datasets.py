@@ -50,6 +50,7 @@ SETS = {
     "phrases": DataSet("words", "phrases", "cosine", 1024),
     "text": DataSet("text", "queries", "cosine", 1024),
     "headwords": DataSet("text", "headwords", "cosine", 1024),
+    "spans": DataSet("spans", "queries", "cosine", 2048),
     "passages": DataSet("passages", "queries", "cosine", 512),
     "terms": DataSet("passages", "headwords", "cosine", 512),
 }
@@ -173,19 +174,24 @@ def definitions(share: Path) -> Iterator[tuple[str, str]]:
                 yield entry.split(" \\")[0].lower(), text
 
 
+def shuffled_definitions(work: Path, count: int, min_words: int = 0) -> dict[str, str]:
+    """Return so many definitions in random order, each with its headword."""
+    share = unpack_debian(work, "wordnet-base", "dict-gcide")
+    headwords = {text: word for word, text in definitions(share) if len(text.split()) >= min_words}
+    texts = sorted(headwords)
+    order = np.random.default_rng(SEED).permutation(len(texts))[:count]
+    return {texts[i]: headwords[texts[i]] for i in order}
+
+
 def embedded_definitions(
     work: Path, model: str, precision: str, size: int, min_words: int = 0
 ) -> dict[str, Matrix]:
     """Embedded dictionary definitions; queries are held-out definitions, or bare headwords."""
     from embedding import embed
 
-    share = unpack_debian(work, "wordnet-base", "dict-gcide")
-    headwords = {text: word for word, text in definitions(share) if len(text.split()) >= min_words}
-    texts = sorted(headwords)
-    order = np.random.default_rng(SEED).permutation(len(texts))[: size + QUERIES]
-    texts = [texts[i] for i in order]
-    words = [headwords[text] for text in texts[QUERIES : 2 * QUERIES]]
-    vectors = unit(embed(words + texts, model, precision))
+    headwords = shuffled_definitions(work, size + QUERIES, min_words)
+    words = list(headwords.values())[QUERIES : 2 * QUERIES]
+    vectors = unit(np.concatenate(embed([*words, *headwords], model, precision)))
     return dict(
         zip(
             ("headwords", "queries", "base"), np.split(vectors, [QUERIES, 2 * QUERIES]), strict=True
@@ -196,6 +202,19 @@ def embedded_definitions(
 def make_text(work: Path) -> dict[str, Matrix]:
     """Definitions of any length, by all-MiniLM-L6-v2 (Sentence-Transformers)."""
     return embedded_definitions(work, "sentence-transformers/all-MiniLM-L6-v2", "float32", 200_000)
+
+
+def make_spans(work: Path) -> dict[str, Matrix]:
+    """Every four tokens of the same definitions, by the same model, run in 8 bits."""
+    from embedding import embed
+
+    texts = list(shuffled_definitions(work, 200_000 + QUERIES))
+    spans = embed(texts, "sentence-transformers/all-MiniLM-L6-v2", "int8", span=4)
+    rng = np.random.default_rng(SEED)
+    return {
+        "queries": unit(rng.permutation(np.concatenate(spans[:QUERIES]))[:QUERIES]),
+        "base": unit(rng.permutation(np.concatenate(spans[QUERIES:]))),
+    }
 
 
 def make_passages(work: Path) -> dict[str, Matrix]:
@@ -210,6 +229,7 @@ MAKERS: dict[str, Callable[[Path], dict[str, Matrix]]] = {
     "hog": make_hog,
     "words": make_words,
     "text": make_text,
+    "spans": make_spans,
     "passages": make_passages,
 }
 

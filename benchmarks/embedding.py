@@ -64,8 +64,13 @@ def convert(model: str) -> Any:
     return spec
 
 
-def embed(sentences: list[str], model: str, precision: str) -> NDArray[np.float32]:
-    """Return each sentence's mean token vector. `precision` is "float32" or "int8"."""
+def embed(
+    sentences: list[str], model: str, precision: str, span: int = MAX_TOKENS
+) -> list[NDArray[np.float32]]:
+    """Return for each sentence a row for every `span` tokens, which is their mean vector.
+
+    `precision` is "float32" or "int8".
+    """
     tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)
@@ -79,5 +84,6 @@ def embed(sentences: list[str], model: str, precision: str) -> NDArray[np.float3
         rows = np.flatnonzero(lengths == length)
         for batch in np.array_split(rows, len(rows) // BATCH + 1):
             states = encoder.forward_batch([tokens[row] for row in batch]).last_hidden_state
-            means.append(np.asarray(states, np.float32).mean(axis=1, dtype=np.float32))
-    return np.concatenate(means)[np.argsort(np.argsort(lengths, kind="stable"))]
+            spans = np.split(np.asarray(states, np.float32), range(span, length, span), axis=1)
+            means.extend(np.stack([part.mean(axis=1, dtype=np.float32) for part in spans], axis=1))
+    return [means[i] for i in np.argsort(np.argsort(lengths, kind="stable"))]

@@ -25,11 +25,11 @@ from typing import Any
 import numpy as np
 
 from contenders import PEERS, Aps, Contender
-from datasets import CACHE, ensure
+from datasets import CACHE, SETS, ensure
 from harness import CORES, MAIN_SETS, Case, Labels, Result, Truth, header, interleave, row
 
 KS = (10, 100)
-TARGETS = (0.9, 0.99)
+TARGETS = (0.9, 0.95, 0.99)
 MODES = {"single": (True, 1), "batch": (False, 1), f"batch, {CORES} threads": (False, CORES)}
 OURS = "faiss-aps"
 SWEEP_QUERIES = 300
@@ -89,7 +89,9 @@ class Worker(ProcessPoolExecutor):
 
 
 def folder_of(name: str, peer: str, setting: Any) -> Path:
-    return CACHE / "peers" / name / re.sub(r"\W+", "-", f"{peer} {setting}").strip("-")
+    """Sets that differ only in their queries share an index."""
+    base = f"{SETS[name].folder}-{SETS[name].metric}"
+    return CACHE / "peers" / base / re.sub(r"\W+", "-", f"{peer} {setting}").strip("-")
 
 
 def odds(recall: Any) -> Any:
@@ -140,7 +142,8 @@ def sweep_all(case: Case, peers: list[str], builds: dict[str, list[float]]) -> l
     for peer in peers:
         for setting in PEERS[peer].settings(*case.base.shape):
             folder = folder_of(case.name, peer, setting)
-            if not (folder / "curves.json").exists():
+            saved = folder / f"curves-{case.name}.json"
+            if not saved.exists():
                 with Worker(case.name, peer, setting) as worker:
                     if isinstance(refusal := worker.opened.exception(), NotImplementedError):
                         print(f"{peer} is left out on {case.name}: {refusal}", flush=True)
@@ -152,8 +155,8 @@ def sweep_all(case: Case, peers: list[str], builds: dict[str, list[float]]) -> l
                         }
                         blank = Curve(peer, setting, k, depth, columns)
                         own.append(sweep(worker, blank, truth, curves + own))
-                (folder / "curves.json").write_text(json.dumps([asdict(curve) for curve in own]))
-            curves += [Curve(**c) for c in json.loads((folder / "curves.json").read_text())]
+                saved.write_text(json.dumps([asdict(curve) for curve in own]))
+            curves += [Curve(**c) for c in json.loads(saved.read_text())]
             builds[peer].append(float((folder / "seconds").read_text()))
     return curves
 
