@@ -49,6 +49,14 @@ Precision parse_rerank(std::string_view token) {
   fail("cannot read \"%s\": write Rerank, Rerank(SQfp16) or Rerank(SQ8)", token);
 }
 
+size_t parse_links(std::string_view token) {
+  const std::string_view number = token.substr(std::string_view("Links").size());
+  size_t count = kDefaultLinks;
+  if (!number.empty() && (!absl::SimpleAtoi(number, &count) || count == 0))
+    fail("cannot read \"%s\": write Links, or their number as in Links48", token);
+  return count;
+}
+
 // The lists that a token such as IVF64k_HNSW32 or IMI2x10 asks FAISS for, at most SIZE_MAX.
 std::optional<size_t> list_count(std::string_view token) {
   const bool product = absl::ConsumePrefix(&token, "IMI2x");
@@ -76,13 +84,19 @@ size_t code_bits(std::string_view token) {
   return most;
 }
 
-// Notes APS or Rerank. `kept` holds the tokens for FAISS so far.
+// Notes APS, Rerank or Links. `kept` holds the tokens for FAISS so far.
 void take_ours(std::string_view text, std::string_view token, std::vector<std::string>& kept,
                Description& out) {
   if (token.starts_with("Rerank")) {
     if (!out.adaptive || out.rerank)
       fail("in \"%s\", Rerank must come once, after APS: \"IVF4096,PQ32,APS,Rerank\"", text);
     out.rerank = parse_rerank(token);
+    return;
+  }
+  if (token.starts_with("Links")) {
+    if (!out.adaptive || out.links > 0)
+      fail("in \"%s\", Links must come once, after APS: \"IVF4096,APS,Links\"", text);
+    out.links = parse_links(token);
     return;
   }
   if (out.adaptive || kept.empty())
@@ -101,7 +115,7 @@ Description parse_description(std::string_view text) {
   for (const std::string_view token : tokens) {
     // An IndexMaintained keeps ids and reconstructs by them itself, and safely among threads.
     if (out.maintained && (token == "Maintain" || token == "IDMap" || token == "IDMap2")) continue;
-    if (token.starts_with("APS") || token.starts_with("Rerank")) {
+    if (token.starts_with("APS") || token.starts_with("Rerank") || token.starts_with("Links")) {
       take_ours(text, token, kept, out);
     } else if (token == "IVF" || token.starts_with("IVF_")) {
       if (!out.maintained)

@@ -19,6 +19,7 @@ struct Description {
   bool adaptive = false;
   std::optional<float> target;
   std::optional<Precision> rerank;
+  size_t links = 0;
 };
 
 Description parse_description(std::string_view text);

@@ -43,6 +43,7 @@ faiss::Index* index_factory(int d, const char* description, faiss::MetricType me
     }
   }
   if (parsed.rerank) leaves_of(index.get())[0].adaptive()->keep_originals(*parsed.rerank);
+  if (parsed.links > 0) leaves_of(index.get())[0].adaptive()->set_links(parsed.links);
   adapt_wrappers(index);
   const Leaf leaf = leaves_of(index.get())[0];
   if (parsed.target) set_recall_target(index.get(), *parsed.target);

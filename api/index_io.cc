@@ -26,11 +26,16 @@ Leaf only_leaf(const faiss::Index* index) {
   return found[0];
 }
 
-// Without the originals, which saving need not copy.
-SavedState gather(const Leaf& leaf) {
+// Without the originals, which saving need not copy. A layout numbers its links by ascending id.
+SavedState gather(const Leaf& leaf, bool by_id = false) {
   Adaptive& adaptive = *leaf.adaptive();
   SavedState ours{dynamic_cast<Adaptive*>(&adaptive.ivf()) != nullptr, capture(adaptive.core())};
   if (leaf.maintained() != nullptr) ours.maintainer = leaf.maintained()->maintainer().state();
+  if (const Storage& storage = adaptive.core().storage; storage.links && storage.is_open()) {
+    std::vector<Position> order = storage.store().positions();
+    if (by_id) std::ranges::sort(order, {}, [&](Position at) { return storage.store().id_at(at); });
+    ours.links = storage.links->save(order);
+  }
   return ours;
 }
 
@@ -39,7 +44,7 @@ void revive(std::unique_ptr<faiss::Index>& stock, SavedState ours) {
   if (ours.maintainer) edit_leaf(stock, wrap_leaf);
   const Leaf leaf = only_leaf(stock.get());
   if (leaf.adaptive() == nullptr) fail("the saved state is damaged: it belongs to no index");
-  restore(leaf.adaptive()->core(), std::move(ours.core), std::move(ours.originals));
+  restore(leaf.adaptive()->core(), ours);
   if (ours.maintainer) leaf.maintained()->maintainer().restore(std::move(*ours.maintainer));
   adapt_wrappers(stock);
 }
@@ -105,7 +110,8 @@ void write_layout(const faiss::Index& index, faiss::IOWriter& writer) {
   if (!has_layout(&index))
     fail("only an index such as \"Maintain,IVF,APS\" has a layout: save this one whole");
   const Leaf leaf = only_leaf(&index);
-  leaf.under_writer_lock([&] { write_layout_file(writer, leaf.adaptive()->ivf(), gather(leaf)); });
+  leaf.under_writer_lock(
+      [&] { write_layout_file(writer, leaf.adaptive()->ivf(), gather(leaf, true)); });
 }
 
 faiss::Index* read_layout(faiss::IOReader& reader, int d, NextRow next_row) {

@@ -17,15 +17,15 @@ namespace faiss_aps {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(AuditedRecall, queries, mean, low, high, p10, p50)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ListHealth, lists, empty, mean, p50, p99, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(MemoryUse, lists, quantizers, direct_map, sketch,
-                                                  routing, calibration, originals)
+                                                  routing, calibration, originals, links)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Ceiling, k, recall, error, below_target,
                                                   lost_to_codes, lost_to_lists)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Statistics, recall_target, reference, confirmed,
                                                   state, queries, audits, capped, invalid,
                                                   requested_recall, estimated_recall, audited,
                                                   d_eff, lists_per_query, vectors_per_query,
-                                                  reranked_per_query, audit_work_share, list_health,
-                                                  bytes, simd)
+                                                  reranked_per_query, walked_share, unlinked,
+                                                  audit_work_share, list_health, bytes, simd)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(MaintenanceReport, splits, merges, refinements,
                                                   compactions, discarded, vectors_moved,
                                                   lists_before, lists_after, queries_seen,

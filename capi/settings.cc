@@ -40,6 +40,13 @@ int faiss_aps_set_learning(FaissApsIndex* index, int on, FaissApsCall* call) {
                  [&] { change_settings(index, [&](Adaptive& part) { part.learning = on != 0; }); });
 }
 
+int faiss_aps_set_links(FaissApsIndex* index, int count, FaissApsCall* call) {
+  return guarded(call, [&] {
+    if (count < 0) fail("a vector cannot have %d links", count);
+    change_settings(index, [&](Adaptive& part) { part.set_links(count); });
+  });
+}
+
 int faiss_aps_make_direct_map(FaissApsIndex* index, FaissApsCall* call) {
   return guarded(call, [&] {
     for (const Leaf& leaf : leaves_of(&unwrap(index))) {

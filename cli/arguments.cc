@@ -133,6 +133,15 @@ CLI::App& add_rewrite(CLI::App& app, RewriteOptions& options, const std::string&
   return where;
 }
 
+void add_upgrade(CLI::App& app, RewriteOptions& options) {
+  add_rewrite(app, options, "Sample queries to calibrate on");
+  app.add_option(
+         "--links", options.links,
+         "Link each vector to N neighbours, for faster searches: 32 is usual, and 0 is none")
+      ->check(CLI::NonNegativeNumber)
+      ->option_text("N");
+}
+
 void add_maintain(CLI::App& app, RewriteOptions& options) {
   add_rewrite(app, options, "Sample queries, to shape the lists for and to calibrate on")
       .add_flag("--dry-run", options.dry_run, "Plan one round, and write nothing");
@@ -176,10 +185,10 @@ Arguments parse_arguments(int argc, char** argv) {
                  "Answer a file of queries: to files, or as query, rank, id and distance",
                  "index.faiss queries.npy -k 100 -o ids.npy"),
              given.search);
-  add_rewrite(
+  add_upgrade(
       add(Command::upgrade, "upgrade", "Give an IVF index a recall target, with no retraining",
           "old.faiss -o new.faiss --recall 0.95"),
-      given.rewrite, "Sample queries to calibrate on");
+      given.rewrite);
   add_maintain(add(Command::maintain, "maintain", "Split, merge and refine an IVF index's lists",
                    "index.faiss --in-place"),
                given.rewrite);

@@ -1,4 +1,4 @@
-// Names one stored vector until the next write. For a name that lasts, see store/handles.h.
+// Names one stored vector until the next write. For a name that lasts, see store/graph.h.
 #pragma once
 
 #include <compare>

@@ -131,6 +131,19 @@ void check_list_count(size_t nlist) {
   }
 }
 
+void check_links(size_t count, bool lossy) {
+  constexpr size_t kMin = 8;
+  constexpr size_t kMax = 128;
+  if (count == 0) return;
+  if (count < kMin || count > kMax)
+    fail("a vector cannot have %d links: give it %d to %d", count, kMin, kMax);
+  if (lossy) {
+    fail(
+        "links need whole float vectors in the lists, as in \"IVF4096,APS,Links\". This index has "
+        "compressed codes");
+  }
+}
+
 void check_code_bits(size_t bits) {
   constexpr size_t kMaxBits = 16;  // Each query fills a table with a row for each codeword.
   if (bits < 1 || bits > kMaxBits) {

@@ -34,6 +34,7 @@ void check_goal(probe::Goal goal);
 /// These throw for what we do not support. Call them before anything of that size is allocated.
 void check_space(int64_t d, faiss::MetricType metric);
 void check_list_count(size_t nlist);
+void check_links(size_t count, bool lossy);
 void check_code_bits(size_t bits);
 inline void check_space(const faiss::Index& index) { check_space(index.d, index.metric_type); }
 

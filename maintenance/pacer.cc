@@ -91,12 +91,19 @@ void Pacer::spend(size_t written) {
   }
   if (graph_is_due() && credit_ >= kGraphCost * core_.ivf.nlist) rebuild_graph();
   scheduler.install(core_.recalibration.advance(static_cast<double>(written)));
+  if (scheduler.state.options.on_writes)
+    core_.linking.advance(static_cast<double>(written), &lock_);
   record(pass);
 }
 
 bool Pacer::run_in_background() {
   if (core_.recalibration.is_due()) {
     scheduler.install(core_.recalibration.advance_briefly());
+    return true;
+  }
+  if (core_.linking.has_work()) {
+    constexpr double kBriefly = 64;  // a few milliseconds, for which a writer may have to wait
+    core_.linking.advance(kBriefly, &lock_);
     return true;
   }
   Pass pass;
@@ -115,6 +122,7 @@ bool Pacer::advance(Pass& pass, const Core& holder) {
     const bool is_small = &holder != &core_ || core_.ivf.ntotal == 0;
     if (is_small || scheduler.state.options.policy == MaintenancePolicy::none) {
       if (&holder == &core_) scheduler.install(core_.recalibration.advance(INFINITY));
+      if (!dry_run) core_.linking.advance(INFINITY, &lock_);
       report.finished = true;
       report.summary = is_small
                            ? "Nothing to do: the index is so small that it is searched exactly."
@@ -133,6 +141,15 @@ bool Pacer::advance(Pass& pass, const Core& holder) {
       report.finished = false;  // A new calibration can change what the lists cost.
     }
     if (!dry_run) return true;
+  }
+  if (report.finished && !dry_run && core_.linking.has_work()) {
+    // In slices, so that writers get their turn and a time limit is kept.
+    constexpr double kSlice = 2048;
+    report.finished = !seconds || pass.seconds() < *seconds;
+    if (report.finished) {
+      core_.linking.advance(kSlice, &lock_);
+      return true;
+    }
   }
   if (report.finished && !dry_run && graph_is_due()) rebuild_graph();
   if (!dry_run) record(pass);

@@ -52,13 +52,13 @@ std::string parse_index(std::string_view text) {
   static const std::regex kGrammar(
       R"((?:Maintain,)?(IVF(?:[1-9]\d{0,5})?(?:_HNSW(?:[4-9]|[1-9]\d))?))"
       R"((,Flat|,SQ(?:4|6|8|fp16)|,PQ[1-9]\d{0,3}(?:x4fsr?|(?:x[4-8])?(?:np)?))?)"
-      R"((,APS[.\d]*)?(,Rerank(?:\(\w+\))?)?)");
+      R"((,APS[.\d]*)?(,Rerank(?:\(\w+\))?|,Links\d*)?)");
   const std::string bare = absl::StrReplaceAll(text, {{" ", ""}});
   std::smatch parts;
   if (bare.size() > kLongestIndex || !std::regex_match(bare, parts, kGrammar)) {
     refuse(
-        "index is \"%s\", and must be IVF with Flat, SQ or PQ codes, such as 'IVF,APS', 'IVF,SQ8' "
-        "or 'IVF1024,PQ32,APS,Rerank'",
+        "index is \"%s\", and must be IVF with Flat, SQ or PQ codes, such as 'IVF,APS', "
+        "'IVF,APS,Links', 'IVF,SQ8' or 'IVF1024,PQ32,APS,Rerank'",
         text);
   }
   return absl::StrCat("Maintain,", parts.str(1), parts.str(2),

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "faiss_ext/index/writing.h"
-#include "faiss_ext/store/handles.h"
 #include "tests/support.h"
 
 namespace faiss_aps::test {
@@ -36,12 +35,8 @@ class Identity : public testing::TestWithParam<int> {
   Identity() {
     quantizer_.add(kFirstLists, points(kFirstLists).data());
     index_.is_trained = true;
+    index_.set_links();
     add();
-    subscribe();
-  }
-
-  void subscribe() {
-    core_.storage.store().subscribe(handles_.emplace(core_.storage.ids));
     generation_ = core_.storage.generation();
   }
 
@@ -60,8 +55,8 @@ class Identity : public testing::TestWithParam<int> {
     }
     index_.remove_ids(faiss::IDSelectorBatch(gone.size(), gone.data()));
     for (const idx_t id : gone) expected_.erase(id);
-    // An index that becomes empty gets a new store, which has no listeners.
-    if (!gone.empty() && expected_.empty()) subscribe();
+    // An index that becomes empty gets a new store.
+    if (!gone.empty() && expected_.empty()) generation_ = core_.storage.generation();
   }
 
   // Replaces a list by up to two, and moves its vectors and a few others anywhere.
@@ -71,7 +66,7 @@ class Identity : public testing::TestWithParam<int> {
     Reshape change{points(born), std::vector(born, dropped), {}, {}, {dropped}};
     std::vector<idx_t> moved;
     for (const auto& [id, names] : expected_) {
-      const Position from = handles_->find(names.handle);
+      const Position from = core_.storage.links->find(names.handle);
       if (from.list != dropped && random_() % 8 != 0) continue;
       size_t to = from.list;
       while (to == from.list || to == dropped) to = random_() % (index_.nlist + born);
@@ -91,12 +86,12 @@ class Identity : public testing::TestWithParam<int> {
     for (uint32_t list = 0; list < index_.nlist; ++list) {
       const ListView view = store.open(list);
       for (uint32_t offset = 0; offset < view.size; ++offset) {
-        const Handle handle = handles_->at({list, offset});
+        const Handle handle = core_.storage.links->at({list, offset});
         const Names first =
             expected_.try_emplace(view.ids[offset], Names{handle, view.id}).first->second;
         ASSERT_EQ(handle, first.handle);
         ASSERT_EQ(view.id, first.list);
-        ASSERT_EQ(store.id_at(handles_->find(handle)), view.ids[offset]);
+        ASSERT_EQ(store.id_at(core_.storage.links->find(handle)), view.ids[offset]);
         in_use.insert(handle);
       }
     }
@@ -104,7 +99,6 @@ class Identity : public testing::TestWithParam<int> {
   }
 
   std::mt19937 random_ = std::mt19937(GetParam());
-  std::optional<Handles> handles_;  // before the index, which it must outlive
   faiss::IndexFlatL2 quantizer_{kD};
   IndexIVFFlatAPS index_{&quantizer_, kD, kFirstLists};
   Core& core_ = index_.core();

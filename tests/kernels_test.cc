@@ -17,6 +17,7 @@
 #include "faiss_ext/scan/narrow_floats.h"
 #include "faiss_ext/scan/rotation.h"
 #include "faiss_ext/scan/router.h"
+#include "faiss_ext/scan/rows.h"
 #include "faiss_ext/scan/selection.h"
 #include "faiss_ext/scan/sketch.h"
 #include "tests/support.h"
@@ -179,6 +180,45 @@ TEST_P(Kernels, DetailsHalveTheErrorWithoutBias) {
     }
     EXPECT_NEAR(sum / drops.size(), 0, 0.1) << width;
     EXPECT_NEAR(std::sqrt(squares / drops.size()), 0.5, 0.04) << width;
+  }
+}
+
+TEST_P(Kernels, RowsGiveTheSketchsEstimateInAnyOrder) {
+  for (const size_t width : {64, 304, 784}) {
+    const Vectors residuals = gaussian(75, width);
+    const Vectors ends = gaussian(2, width);
+    const size_t stride = scan::Row::bytes(width);
+    scan::Aligned<uint8_t> rows(residuals.rows * stride);
+    scan::Sketch sketch(width);
+    sketch.resize(residuals.rows);
+    std::vector<uint32_t> handles;
+    for (size_t i = 0; i < residuals.rows; ++i) {
+      auto& row = *reinterpret_cast<scan::Row*>(&rows[i * stride]);
+      row.term = 2 * scan::encode_row(residuals[i], ends[1], width, row);
+      sketch.set(i, residuals[i], 0);
+      handles.push_back(7 * i % residuals.rows);
+    }
+    scan::SketchQuery tables(width);
+    const float u2 = tables.set(ends[0], ends[1], 1);
+    scan::Shortlist expected;
+    tables.scan(sketch, residuals.rows, {u2, 1, 2}, 0, INFINITY, expected);
+
+    scan::RowQuery query(width);
+    query.set({ends[0], width}, false);
+    const uint32_t number = 0;
+    scan::Shortlist found;
+    query.estimate({rows.data(), stride, &number, &u2}, handles, 0, INFINITY, found);
+    ASSERT_EQ(found.size, handles.size());
+    for (size_t i = 0; i < found.size; ++i) {
+      ASSERT_EQ(found.offset[i], handles[i]);
+      const float error = expected.error[handles[i]];
+      EXPECT_NEAR(found.lower[i], expected.lower[handles[i]], 0.6 * error) << width;
+      EXPECT_NEAR(found.error[i], error, 0.01 * error);
+    }
+    scan::Shortlist below;
+    query.estimate({rows.data(), stride, &number, &u2}, handles, 0, u2, below);
+    EXPECT_EQ(below.size, std::ranges::count_if(std::span(found.lower).first(found.size),
+                                                [&](float x) { return x < u2; }));
   }
 }
 

@@ -59,6 +59,10 @@ Json build(const BuildCommandOptions& options) {
     reject("\"%s\" has no recall target to calibrate on --queries: add \",APS\"", chosen.index);
   const Vectors queries = sample_queries(options.queries, *index);
 
+  // Links are best made once all vectors are there.
+  const size_t links = parts.adaptive != nullptr ? parts.adaptive->links() : 0;
+  if (links > 0) parts.adaptive->set_links(0);
+
   const double spent = seconds([&] {
     train(parts, base);
     const size_t batches = add_all(*index, base, ids);
@@ -70,6 +74,7 @@ Json build(const BuildCommandOptions& options) {
       const Progress progress("calibrating");
       parts.adaptive->resync();
     }
+    if (links > 0) link(*parts.adaptive, links);
     calibrate_on(*index, queries);
   });
   // Only now is the ceiling known. A file whose first search would fail is not written.

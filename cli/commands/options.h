@@ -75,6 +75,7 @@ struct RewriteOptions {
   std::string output;
   bool force = false;
   bool in_place = false;
+  std::optional<size_t> links;
   std::optional<double> seconds;
   bool dry_run = false;
 };

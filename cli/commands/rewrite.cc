@@ -57,6 +57,7 @@ Json upgrade_file(const RewriteOptions& options) {
   const IndexDescription before(*index);
   const size_t floor = before.adaptive == nullptr && !options.recall ? before.ivf->nprobe : 1;
   give_target(index, false);
+  if (options.links) link(*IndexDescription(*index).adaptive, *options.links);
   calibrate_on(*index, queries);
   if (options.recall) retarget(*index, *options.recall);
   return {{"nprobe_floor", floor > 1 ? Json(floor) : Json()},

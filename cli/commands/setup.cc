@@ -101,6 +101,11 @@ Vectors sample_queries(const Rows& queries, const faiss::Index& index) {
   return sample_rows(file, kEnough);
 }
 
+void link(Adaptive& index, size_t count) {
+  const Progress progress("linking");
+  index.set_links(count);
+}
+
 void calibrate_on(faiss::Index& index, const Vectors& queries) {
   if (queries.rows == 0) return;
   const Progress progress("calibrating on the queries");

@@ -33,6 +33,8 @@ Vectors sample_rows(const VectorFile& file, size_t max_count);
 /// As many of the queries as calibration can use. No rows if no file is named.
 Vectors sample_queries(const Rows& queries, const faiss::Index& index);
 
+void link(Adaptive& index, size_t count);
+
 /// Does nothing without queries.
 void calibrate_on(faiss::Index& index, const Vectors& queries);
 

@@ -59,6 +59,7 @@ Json summarise(faiss::Index& index) {
     const Statistics stats = statistics(&index);
     summary["recall_target"] = as_typed(stats.recall_target);
     summary["target_reference"] = stats.reference;
+    if (parts.adaptive->links() > 0) summary["links"] = parts.adaptive->links();
     if (stats.ceiling) summary["ceiling"] = as_typed(stats.ceiling->recall);
   }
   return summary;
@@ -70,6 +71,8 @@ std::string describe_summary(const Json& summary) {
                       absl::StrJoin(summary["layers"].get<std::vector<std::string>>(), " > "),
                       summary["vectors"].get<size_t>(), summary["dimension"].get<size_t>(),
                       summary["metric"].get<std::string>());
+  if (summary.contains("links"))
+    absl::StrAppendFormat(&text, "%d links for each vector\n", summary["links"].get<size_t>());
   if (summary.contains("nlist")) {
     absl::StrAppendFormat(&text, "%d lists, saved nprobe %d, codes of %d bytes\n",
                           summary["nlist"].get<size_t>(), summary["nprobe"].get<size_t>(),

@@ -70,19 +70,21 @@ class SketchCodec final : public Codec {
       return;
     }
     resize(view.id, view.size);
-    const float* centroid = (*centroids_)[view.list];
-    const size_t d = centroids_->d();
-    const bool by_direction = centroids_->by_direction();
-    std::vector<float> residual(rotation_->width());
-    std::vector<float> buffer(d);
-    for (size_t i = first; i < view.size; ++i) {
-      const float* x = decode(view, i, buffer.data());
-      const float term =
-          by_direction ? scan::dot(x, centroid, d) : scan::squared_distance(x, centroid, d);
-      rotation_->apply(x, centroid, by_direction ? term : 1, residual.data());
-      const float f = sketches_[view.id].set(i, residual.data(), term);
-      details_[view.id].set(i, residual.data(), f);
-    }
+    for_each_residual(view, first, [&](size_t i, const float* residual, float term) {
+      details_[view.id].set(i, residual, sketches_[view.id].set(i, residual, term));
+    });
+  }
+
+  size_t row_width() const override { return rotation_->width(); }
+
+  void encode_rows(const ListView& view, size_t first,
+                   absl::FunctionRef<scan::Row&(size_t)> row_of) const override {
+    const size_t width = rotation_->width();
+    const float weight = centroids_->by_direction() ? -1 : 2;
+    for_each_residual(view, first, [&](size_t i, const float* residual, float term) {
+      scan::Row& row = row_of(i);
+      row.term = term + weight * scan::encode_row(residual, &rotated_[view.id * width], width, row);
+    });
   }
 
   const float* decode(const ListView& view, size_t offset, float* buffer) const override {
@@ -122,6 +124,8 @@ class SketchCodec final : public Codec {
       next_ = nullptr;  // The lists may have changed since.
       codec_.rotate(query, rotated_.data());
     }
+
+    std::span<const float> rotated_query() const override { return rotated_; }
 
     void prefetch_list(const ListView& view) override {
       scan::prefetch(centroid(view.id), sizeof(float) * rotated_.size());
@@ -182,6 +186,23 @@ class SketchCodec final : public Codec {
     scan::DetailQuery levels_;
     std::vector<float> buffer_;
   };
+
+  // Calls visit(offset, rotated residual, the part of its key that needs no estimate).
+  template <class Visit>
+  void for_each_residual(const ListView& view, size_t first, Visit visit) const {
+    const float* centroid = (*centroids_)[view.list];
+    const size_t d = centroids_->d();
+    const bool by_direction = centroids_->by_direction();
+    std::vector<float> residual(rotation_->width());
+    std::vector<float> buffer(d);
+    for (size_t i = first; i < view.size; ++i) {
+      const float* x = decode(view, i, buffer.data());
+      const float term =
+          by_direction ? scan::dot(x, centroid, d) : scan::squared_distance(x, centroid, d);
+      rotation_->apply(x, centroid, by_direction ? term : 1, residual.data());
+      visit(i, residual.data(), term);
+    }
+  }
 
   void resize(ListId list, size_t size) {
     sketches_[list].resize(size);

@@ -100,9 +100,25 @@ void Adaptive::calibrate(idx_t n, const float* queries) {
     fail("calibrating needs at least %d queries, and got %d; 1000 are better", kMinQueries, n);
   const ThreadLimit limit(max_threads);
   core_->refresh();
-  ModelPtr model = core_->recalibration.calibrate(core_->recall.model().caps,
-                                                  {queries, static_cast<size_t>(n * ivf().d)});
-  core_->install(std::move(model));
+  const std::span sample(queries, n * ivf().d);
+  core_->install(core_->recalibration.calibrate(core_->recall.model().caps, sample));
+  core_->linking.calibrate(sample);
+}
+
+void Adaptive::set_links(size_t count) {
+  check_links(count, core_->storage.codec->lossy());
+  if (count == links()) return;
+  const ThreadLimit limit(max_threads);
+  core_->refresh();
+  core_->recall.restore(std::nullopt);
+  core_->storage.set_links(count);
+  core_->storage.follow_outside_edits();  // No vector has changed, so this counts as no write.
+  core_->refresh();
+  core_->linking.advance(INFINITY, nullptr);
+}
+
+size_t Adaptive::links() const {
+  return core_->storage.links ? core_->storage.links->graph.degree() : 0;
 }
 
 void Adaptive::resync() {

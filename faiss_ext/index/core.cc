@@ -24,7 +24,10 @@ void Core::refresh() {
   const ThreadLimit limit(settings.max_threads);
   owes_calibration_ = true;
   catch_up();
-  if (observer == nullptr) install(recalibration.advance(INFINITY));
+  if (observer == nullptr) {
+    install(recalibration.advance(INFINITY));
+    linking.advance(INFINITY, nullptr);
+  }
   storage.detector.accept();
   owes_calibration_ = false;
 }
@@ -48,11 +51,12 @@ void Core::note_write(size_t changes, size_t moves) {
     nprobe.publish(aim(), recall.model().measured.fixed_recall, recall.staleness.calibrated_nlist);
   if (storage.is_open()) storage.detector.accept();
   // The stock search needs no model, so there it is left to the first call that does.
-  owes_calibration_ = observer == nullptr && recalibration.is_due();
+  owes_calibration_ = observer == nullptr && (recalibration.is_due() || linking.has_work());
   if (!settings.adaptive) return;
   try {
     if (observer == nullptr && storage.detector.is_quiet()) {
       install(recalibration.advance(static_cast<double>(changes)));
+      linking.advance(static_cast<double>(changes), nullptr);
       owes_calibration_ = false;
     }
     refresh();
@@ -65,6 +69,7 @@ void Core::install(ModelPtr model) {
   if (!model) return;
   recalibration.abandon();
   recall.install(std::move(model));
+  linking.outdate();
   searchers.release();  // Its deepest ground-truth searches leave megabytes of scratch.
   review();
 }

@@ -4,6 +4,7 @@
 
 #include "faiss_aps/adaptive.h"
 #include "faiss_ext/index/ids.h"
+#include "faiss_ext/index/linking.h"
 #include "faiss_ext/index/nprobe.h"
 #include "faiss_ext/recall/recalibration.h"
 #include "faiss_ext/search/batch.h"
@@ -22,10 +23,11 @@ class Core {
   Recall recall{storage, searchers};
   const std::unique_ptr<Fidelity> fidelity;
   Recalibration recalibration{storage, searchers, recall, *fidelity};
+  Linking linking{storage, searchers, recall};
   BatchRunner batches{storage, searchers};
   NprobePolicy nprobe{ivf, settings};
   IdPolicy ids;
-  /// Maintenance, if there is any. It then chooses when to calibrate, too.
+  /// Maintenance, if there is any. It then chooses when to calibrate and to link, too.
   SearchObserver* observer = nullptr;
 
   /// Catches up with whatever was done to the index without us. Safe among concurrent searches.

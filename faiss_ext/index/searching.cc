@@ -102,6 +102,7 @@ void run(Core& core, idx_t n, const float* x, probe::Wanted wanted,
                   .mode = mode_of(settings),
                   .label = probe::label_code(call.label),
                   .min_lists = std::max<size_t>(core.nprobe.floor(named), 1),
+                  .ways = core.recall.ways(),
                   .observer = core.observer};
   if (core.ivf.max_codes > 0) request.scan.max_vectors = core.ivf.max_codes;
   if (const auto* theirs = dynamic_cast<const faiss::SearchParametersIVF*>(params)) {
@@ -190,8 +191,9 @@ void range_search(Core& core, idx_t n, const float* x, float radius,
   }
 }
 
-void audit(Core& core, const DeferredAudit& audit) {
+void audit(Core& core, DeferredAudit audit) {
   core.refresh();
+  audit.request.ways = core.recall.ways();
   if (!must_be_exact(core, audit.request, core.storage.store().shapes().vectors()))
     core.batches.audit(audit, core.recall.controller());
 }
@@ -221,12 +223,16 @@ Statistics statistics(Core& core, std::optional<std::string_view> label) {
   const auto code = label ? std::optional(probe::label_code(*label)) : std::nullopt;
   core.batches.monitor().report(code, out);
   if (core.recall.model().calibrated() && core.aim() < 1) {
-    core.recall.controller().report(code, mode_of(core.settings), out);
+    probe::Ways* ways = core.recall.ways();
+    const bool walks = ways != nullptr && ways->latest(code) == probe::Way::links;
+    (walks ? ways->walks() : core.recall.controller()).report(code, mode_of(core.settings), out);
   } else {
     out.confirmed = true;
     out.state = "exact: every list is read";
   }
   out.bytes.calibration = core.recall.controller().bytes() + core.recall.model().caps.bytes();
+  if (core.recall.ways() != nullptr) out.bytes.calibration += core.recall.ways()->bytes();
+  if (core.storage.links) out.unlinked = core.storage.links->graph.unlinked().size();
   core.fidelity->report(usual_k(core), out);
   if (core.storage.originals) out.bytes.originals = core.storage.originals->bytes();
   if (core.storage.is_open()) {

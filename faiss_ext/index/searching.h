@@ -12,7 +12,7 @@ void range_search(Core& core, idx_t n, const float* x, float radius,
                   faiss::RangeSearchResult& result, const faiss::SearchParameters* params);
 
 /// Makes an audit that a search has deferred, unless the index is now searched exactly.
-void audit(Core& core, const DeferredAudit& audit);
+void audit(Core& core, DeferredAudit audit);
 
 /// Shows `observer` the searches of stored vectors, at the index's target.
 void rehearse(Core& core, std::span<const Position> queries, SearchObserver& observer);

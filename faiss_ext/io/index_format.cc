@@ -79,6 +79,30 @@ void keys(Record& key, probe::Controller::Learned& x) {
   key.require(x.staleness >= 0, "its staleness is negative");
 }
 
+void keys(Record& key, probe::WayCosts& x) {
+  key("k", x.k)("logs", x.logs);
+  key.require(std::ranges::all_of(x.logs, [](float log) { return std::isfinite(log); }),
+              "a cost is not finite");
+}
+
+void keys(Record& key, probe::Ways::Choice& x) {
+  key("label", x.label)("filter", x.filter)("size", x.size)("misses", x.misses)("way", x.way);
+  key("work", x.work)("work_then", x.work_then)("other_then", x.other_then);
+  key("queries", x.queries)("used", x.used)("changed", x.changed);
+  auto& [before, last, listed] = x.decay;
+  key("before", before)("last", last)("listed", listed);
+  key.require(std::min({before, last, listed}) >= 0 && std::isfinite(before + last + listed),
+              "a record of its audits is out of range");
+  key.require(x.way <= probe::Way::links, "a search has no such way");
+}
+
+void keys(Record& key, probe::Ways::State& x) {
+  key("calibration", x.model.calibration)("costs", x.model.costs);
+  key("audits", x.learned)("choices", x.choices);
+  key.require(!x.model.calibration.by_k.empty() && !x.model.costs.empty() && ascends(x.model.costs),
+              "its calibration is out of order");
+}
+
 void keys(Record& key, ProbeOptions& x) {
   std::string geometry = x.geometry->name();
   key("geometry", geometry)("dimension", x.dimension)("fixed_dimension", x.fixed_dimension);
@@ -132,7 +156,7 @@ void keys(Record& key, CoreState& x) {
   key("options", x.options)("gauges", x.measured)("calibration", x.calibration);
   key.optional("audits", x.learned)("standing", x.fidelity.standing)("centres",
                                                                      x.routing_centroids);
-  key("has_originals", x.has_originals);
+  key("has_originals", x.has_originals).optional("links", x.links).optional("ways", x.ways);
   Record ledger = key.inner("ledger");
   ledger("next_id", x.ids.next)("ids_are_positions", x.ids.are_positions);
   ledger("calibrated_size", x.staleness.calibrated_size)("changes", x.staleness.changes);
@@ -218,11 +242,21 @@ MaintainerState decode_maintainer(std::span<const uint8_t> bytes) {
   return cbor::decode<MaintainerState>(bytes);
 }
 
+void write_links(faiss::IOWriter& out, const SavedLinks& links) {
+  write_section(out, bytes_of(links.slots));
+  write_section(out, links.firm);
+}
+
+SavedLinks read_links(faiss::IOReader& in) {
+  return {.slots = from_bytes<uint32_t>(read_section(in)), .firm = read_section(in)};
+}
+
 void write_sections(faiss::IOWriter& out, const SavedState& state, const Originals* originals) {
   write_section(out, std::array{static_cast<uint8_t>(state.is_subclass)});
   write_section(out, encode_state(state.core));
   write_section(out, state.maintainer ? encode_state(*state.maintainer) : std::vector<uint8_t>());
   if (originals != nullptr) OriginalsFormat::write(out, *originals);
+  if (state.core.links > 0) write_links(out, state.links);
 }
 
 SavedState read_sections(faiss::IOReader& in, size_t d, bool mapped) {
@@ -231,6 +265,7 @@ SavedState read_sections(faiss::IOReader& in, size_t d, bool mapped) {
   if (const std::vector<uint8_t> bytes = read_section(in); !bytes.empty())
     state.maintainer = decode_maintainer(bytes);
   if (state.core.has_originals) state.originals = OriginalsFormat::read(in, d, mapped);
+  if (state.core.links > 0) state.links = read_links(in);
   return state;
 }
 

@@ -20,4 +20,8 @@ std::vector<uint8_t> encode_state(const MaintainerState& state);
 CoreState decode_core(std::span<const uint8_t> bytes);
 MaintainerState decode_maintainer(std::span<const uint8_t> bytes);
 
+/// The two sections of an index with links.
+void write_links(faiss::IOWriter& out, const SavedLinks& links);
+SavedLinks read_links(faiss::IOReader& in);
+
 }  // namespace faiss_aps

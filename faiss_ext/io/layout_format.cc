@@ -47,7 +47,9 @@ std::vector<Home> read_homes(faiss::IOReader& in, size_t nlist) {
   return homes;
 }
 
-void fill_lists(faiss::IndexIVF& ivf, const std::vector<Home>& homes, NextRow next_row) {
+// Returns where each of `homes` has been put.
+std::vector<std::optional<Position>> fill_lists(faiss::IndexIVF& ivf,
+                                                const std::vector<Home>& homes, NextRow next_row) {
   // Lists that grew by doubling would hold half as much memory again.
   std::vector<size_t> sizes(ivf.nlist);
   for (const Home& home : homes) ++sizes[home.list];
@@ -56,7 +58,7 @@ void fill_lists(faiss::IndexIVF& ivf, const std::vector<Home>& homes, NextRow ne
     ivf.invlists->resize(list, 0);
   }
   std::vector<float> vector(ivf.d);
-  std::vector<bool> placed(homes.size());
+  std::vector<std::optional<Position>> placed(homes.size());
   idx_t id = 0;
   while (next_row(id, vector.data())) {
     const auto home = std::ranges::lower_bound(homes, id, {}, id_of);
@@ -64,10 +66,12 @@ void fill_lists(faiss::IndexIVF& ivf, const std::vector<Home>& homes, NextRow ne
     if (placed[home - homes.begin()]) fail("cannot load the layout: id %d was given twice", id);
     if (!is_usable(vector.data(), ivf.d))
       fail("cannot load the layout: the vector of id %d is not finite", id);
-    placed[home - homes.begin()] = true;
-    ivf.invlists->add_entry(home->list, id, reinterpret_cast<const uint8_t*>(vector.data()));
+    const size_t offset =
+        ivf.invlists->add_entry(home->list, id, reinterpret_cast<const uint8_t*>(vector.data()));
+    placed[home - homes.begin()] = {home->list, static_cast<uint32_t>(offset)};
     ++ivf.ntotal;
   }
+  return placed;
 }
 
 }  // namespace
@@ -82,6 +86,7 @@ void write_layout_file(faiss::IOWriter& out, const faiss::IndexIVF& ivf, const S
     write_section(sections, bytes_of(homes));
     write_section(sections, encode_state(state.core));
     write_section(sections, encode_state(*state.maintainer));
+    if (state.core.links > 0) write_links(sections, state.links);
   });
 }
 
@@ -94,9 +99,12 @@ std::unique_ptr<faiss::Index> read_layout_file(faiss::IOReader& in, int d, NextR
             !std::ranges::equal(read_section(sections), kTag))
           return;
         if (ivf->d != d) fail("the layout has dimension %d, not %d", ivf->d, d);
-        fill_lists(*ivf, read_homes(sections, ivf->nlist), next_row);
+        auto placed = fill_lists(*ivf, read_homes(sections, ivf->nlist), next_row);
         state = {true, decode_core(read_section(sections)),
                  decode_maintainer(read_section(sections))};
+        if (state.core.links == 0) return;
+        state.links = read_links(sections);
+        state.link_order = std::move(placed);
       });
   if (!state.maintainer)
     fail("this is no layout of version %d. A whole index needs faiss_aps_read_index", kTag[1]);

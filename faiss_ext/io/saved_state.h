@@ -29,10 +29,11 @@ struct CoreState {
   Fidelity::State fidelity;
   std::vector<float> routing_centroids;
   bool has_originals = false;
+  size_t links = 0;  ///< of each vector
+  std::optional<probe::Ways::State> ways;
 };
 
 CoreState capture(Core& core);
-void restore(Core& core, CoreState state, std::unique_ptr<Originals> originals);
 
 /// What the scheduler has been told, and has measured.
 struct SchedulerState {
@@ -68,6 +69,12 @@ struct SavedState {
   CoreState core;
   std::optional<MaintainerState> maintainer;
   std::unique_ptr<Originals> originals;  ///< Saving does not copy them here.
+  SavedLinks links;
+  /// Where the vectors of `links` are now. If there is no such thing, they are in the lists' order.
+  std::optional<std::vector<std::optional<Position>>> link_order;
 };
+
+/// Takes all but the maintainer's state.
+void restore(Core& core, SavedState& saved);
 
 }  // namespace faiss_aps

@@ -60,15 +60,15 @@ Job fit(std::span<const GroundTruth> truths, Row& row, const Caps& caps, Budget&
   co_await fit_yield(examples, row.weights, budget);
 }
 
-void summarise(std::span<const Trace> traces, Row& row) {
-  for (const Trace& trace : traces) {
-    row.outcomes.add(trace.required);
-    if (trace.signature) row.signatures.add(*trace.signature);
-  }
-  row.outcomes.required.shrink_to_fit();
-}
-
 }  // namespace
+
+void Row::add(std::span<const Trace> traces) {
+  for (const Trace& trace : traces) {
+    outcomes.add(trace.required);
+    if (trace.signature) signatures.add(*trace.signature);
+  }
+  outcomes.required.shrink_to_fit();
+}
 
 Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, float reach,
               const Caps& caps, GroundTruthSearch ground_truth, Budget& budget) {
@@ -111,7 +111,7 @@ Job calibrate(Calibration& made, size_t vectors, size_t queries, bool light, flo
       traces[r][i] = trace(searched, {kPlans[r].k}, caps, made.by_k[r].weights);
   };
   co_await budget.for_each(traces[0].size(), replay, cost_of);
-  for (size_t r = 0; r < rows; ++r) summarise(traces[r], made.by_k[r]);
+  for (size_t r = 0; r < rows; ++r) made.by_k[r].add(traces[r]);
 }
 
 Weights Calibration::weights(size_t k) const {

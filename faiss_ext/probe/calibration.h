@@ -16,6 +16,8 @@ struct Row {
   Weights weights{};
   Outcomes outcomes;
   Moments signatures;  ///< empty in a file that predates them
+
+  void add(std::span<const Trace> traces);
 };
 
 /// A k between two rows is interpolated in log k. One beyond the last gets the last.

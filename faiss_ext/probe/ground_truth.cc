@@ -29,8 +29,7 @@ class GroundTruthReplay final : public Scanner, public StopRule {
     results_.reset(wanted);
     if (truth_.empty()) return;
     edge_ = truth_.back().distance;
-    const size_t next = std::min(results_.capacity(), ground_truth.truth.size() - 1);
-    beyond_ = wanted.is_range() ? wanted.radius : ground_truth.truth[next].distance;
+    beyond_ = ground_truth.beyond(wanted);
     ties_ = std::ranges::count(truth_, edge_, &Neighbour::distance);
   }
 
@@ -161,7 +160,7 @@ class GroundTruthReplay final : public Scanner, public StopRule {
   const GroundTruth& ground_truth_;
   std::span<const Neighbour> truth_;
   float edge_ = -kInfinity;
-  float beyond_ = 0;  // the distance that would take the place of a missed answer
+  float beyond_ = 0;
   size_t ties_ = 0;
   Ranker ranker_;
   Results results_;
@@ -209,12 +208,16 @@ float GroundTruth::needed_reach() const {
   return needed;
 }
 
+void GroundTruth::take_answers(Results& results) {
+  results.sort();
+  truth.assign(results.held().begin(), results.held().end());
+}
+
 void GroundTruth::finish(Scanner& scanner, Results& results, const Frontier& frontier) {
   setup = scanner.setup();
   const auto near = scanner.nearest(std::max(frontier.stage_of.size(), kSignatureLists));
   cells.assign(near.begin(), near.end());
-  results.sort();
-  truth.assign(results.held().begin(), results.held().end());
+  take_answers(results);
   // A counting sort by rank.
   starts.assign(cells.size() + 2, 0);
   for (const ScoredCandidate& seen : scored) ++starts[seen.neighbour.rank + 2];
@@ -227,6 +230,11 @@ void GroundTruth::finish(Scanner& scanner, Results& results, const Frontier& fro
 std::span<const Neighbour> GroundTruth::answers(Wanted wanted) const {
   if (!wanted.is_range()) return std::span(truth).first(std::min(wanted.k, truth.size()));
   return {truth.begin(), std::ranges::lower_bound(truth, wanted.radius, {}, &Neighbour::distance)};
+}
+
+float GroundTruth::beyond(Wanted wanted) const {
+  if (wanted.is_range()) return wanted.radius;
+  return truth[std::min(std::max(wanted.k, Results::kMinSize), truth.size() - 1)].distance;
 }
 
 void GroundTruth::add_runner_up() {

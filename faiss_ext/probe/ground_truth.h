@@ -45,6 +45,9 @@ struct GroundTruth {
   /// Completes a ground-truth search whose scored candidates the scanner has written.
   void finish(Scanner& scanner, Results& results, const Frontier& frontier);
 
+  /// The part of that which a walk needs. It cannot be replayed.
+  void take_answers(Results& results);
+
   /// For a search that asked for no spare neighbours: adds the best of the others that it scored.
   void add_runner_up();
 
@@ -57,6 +60,8 @@ struct GroundTruth {
 
   /// The true answers.
   std::span<const Neighbour> answers(Wanted wanted) const;
+  /// The distance that would take the place of a missed answer.
+  float beyond(Wanted wanted) const;
 };
 
 /// What a ground-truth search must ask for, to be replayed for `wanted`.

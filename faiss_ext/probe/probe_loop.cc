@@ -9,6 +9,12 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
   frontier_ = {.stage_of = std::move(frontier_.stage_of)};
   for (bool more = true; more && !frontier_.capped;) {
     stage_.clear();
+    if (const std::optional<Walk> walk = rule.walk(results)) {
+      const size_t read = scanner.walk(*walk, frontier_.lists, rule.epsilon(), results);
+      next_in_order(scanner, frontier_, read - frontier_.lists, stage_);
+      admit(scanner, limits.vectors);
+      continue;
+    }
     if (results.full() && frontier_.lists >= limits.min_lists) {
       more = rule.choose(scanner, results, frontier_, stage_);
     } else {

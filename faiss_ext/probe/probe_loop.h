@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,13 @@ inline Ball ball_of(const Results& results, const Setup& setup) {
   return {edge, std::max(0.0F, (edge - setup.origin) / setup.distance_unit)};
 }
 
+/// A stage that follows the links between vectors. The first only looks at where it will start.
+struct Walk {
+  float depth = -kInfinity;  ///< each step of 1 about doubles the work
+  bool last = false;
+  size_t max_vectors = std::numeric_limits<size_t>::max();  ///< no round begins after this many
+};
+
 /// One query's access to an index. Lists are named by rank, their place in routing order.
 class Scanner {
  public:
@@ -40,6 +48,12 @@ class Scanner {
   /// `epsilon` standard errors too large. It offers the others to `results` now, or keeps them as
   /// candidates.
   virtual void scan(std::span<const uint32_t> ranks, float epsilon, Results& results) = 0;
+
+  /// Walks on, after so many of the nearest lists were scanned. The last walk offers what they all
+  /// found, as scan() would. Returns how many of the nearest lists have now been read.
+  virtual size_t walk(Walk /*stage*/, size_t scanned, float /*epsilon*/, Results& /*results*/) {
+    return scanned;
+  }
 
   /// Offers those candidates of the last scan whose estimate is less than `epsilon` errors too
   /// large.
@@ -75,6 +89,10 @@ class StopRule {
 
   /// For Scanner::rerank_likely, before each choice.
   virtual float early_epsilon(const Wanted& wanted) const;
+
+  /// Asked before each stage of lists: a walk that comes first. The lists so far must be the
+  /// nearest.
+  virtual std::optional<Walk> walk(const Results& /*results*/) { return std::nullopt; }
 
   /// Fills the empty `stage` with the ranks to scan next. Returns false if they are the last.
   virtual bool choose(Scanner& scanner, const Results& results, const Frontier& frontier,

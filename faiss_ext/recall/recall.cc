@@ -16,9 +16,25 @@ void Recall::note_write(size_t changes, size_t moves) {
   // A vector that only moves to a better list matters less.
   constexpr double kMovesPerChange = 4;
   staleness.changes += changes;
-  controller_->note_change(
+  const double share =
       (static_cast<double>(changes) + static_cast<double>(moves) / kMovesPerChange) /
-      static_cast<double>(std::max<faiss::idx_t>(storage_.ivf.ntotal, 1)));
+      static_cast<double>(std::max<faiss::idx_t>(storage_.ivf.ntotal, 1));
+  controller_->note_change(share);
+  if (ways_) ways_->walks().note_change(share);
+}
+
+void Recall::restore(std::optional<probe::Ways::State> state) {
+  ways_ = state ? std::make_unique<probe::Ways>(model().caps, std::move(*state)) : nullptr;
+}
+
+// A depth means the same under any calibration, so the audits still hold. The costs have changed.
+void Recall::install(probe::WalkModel model) {
+  // A stored vector that is left out leaves a hole in the graph, so its walk errs on the safe side.
+  // This makes such a calibration count as 40 audits.
+  constexpr double kHoleStaleness = 0.15;
+  probe::Controller::Learned learned{model.calibration.from_queries ? 0 : kHoleStaleness};
+  if (ways_ && !model.calibration.from_queries) learned.streams = ways_->walks().learned().streams;
+  restore(probe::Ways::State{std::move(model), std::move(learned)});
 }
 
 void Recall::install(ModelPtr model) {

@@ -5,6 +5,7 @@
 
 #include "faiss_aps/adaptive.h"
 #include "faiss_ext/recall/standing_queries.h"
+#include "faiss_ext/recall/ways.h"
 #include "faiss_ext/store/storage.h"
 
 namespace faiss_aps {
@@ -28,6 +29,8 @@ class Recall {
 
   const RecallModel& model() const { return controller_->model(); }
   probe::Controller& controller() const { return *controller_; }
+  /// Null until the walks of an index with links are calibrated.
+  probe::Ways* ways() const { return ways_.get(); }
   CodedIndex coded() const { return {storage_.store(), prober_, *controller_}; }
 
   void note_write(size_t changes, size_t moves);
@@ -36,11 +39,15 @@ class Recall {
   void install(ModelPtr model);
   /// Takes any model, and leaves `staleness` as it is.
   void restore(ModelPtr model, const probe::Controller::Learned& learned = {});
+  /// The same two, for walks. With nothing, there are none.
+  void install(probe::WalkModel model);
+  void restore(std::optional<probe::Ways::State> state);
 
  private:
   const Storage& storage_;
   Prober& prober_;
   std::unique_ptr<probe::Controller> controller_;
+  std::unique_ptr<probe::Ways> ways_;
 };
 
 }  // namespace faiss_aps

@@ -111,6 +111,10 @@ HWY_EXPORT(encode_detail);
 HWY_EXPORT(round_to_levels);
 HWY_EXPORT(sum_signed);
 
+void encode_words(const float* residual, size_t width, float threshold, uint32_t* words) {
+  HWY_DYNAMIC_DISPATCH(encode_detail)(residual, width, threshold, words);
+}
+
 void Details::prefetch(std::span<const uint32_t> offsets) const {
   for (const uint32_t i : offsets) {
     if (has(i)) scan::prefetch(row(i), sizeof(uint32_t) * words_);
@@ -123,9 +127,7 @@ void Details::resize(size_t size) {
 
 void Details::set(size_t i, const float* residual, float f) {
   constexpr float kThreshold = 0.94F;
-  if (!has(i)) return;
-  HWY_DYNAMIC_DISPATCH(encode_detail)
-  (residual, width_, kThreshold * f, &data_[(i - first_) * words_]);
+  if (has(i)) encode_words(residual, width_, kThreshold * f, &data_[(i - first_) * words_]);
 }
 
 void Details::copy(size_t from, size_t to) {

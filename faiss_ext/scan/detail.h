@@ -50,6 +50,10 @@ class Details {
   Aligned<uint32_t> data_;
 };
 
+/// Writes such a row: a bit for each coordinate that is above `threshold`, or between its negative
+/// and 0.
+void encode_words(const float* residual, size_t width, float threshold, uint32_t* words);
+
 /// One vector u, in 8-bit levels.
 class DetailQuery {
  public:
@@ -60,6 +64,9 @@ class DetailQuery {
 
   /// Sets u = query - weight * centroid, both rotated.
   void set(const float* query, const float* centroid, float weight);
+
+  std::span<const int8_t> levels() const { return levels_; }
+  int32_t level_sum() const { return level_sum_; }
 
   /// Writes how much the detail of each of these vectors adds to the estimate of <u, r>, in
   /// standard errors of the sketch.

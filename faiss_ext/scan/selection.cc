@@ -148,10 +148,14 @@ float Selection::narrowed(size_t count, float limit) {
   return HWY_DYNAMIC_DISPATCH(narrow)(keys_, count, done_below_, limit, buckets_.data());
 }
 
+float Selection::bound(std::span<const float> keys, size_t count, float limit) {
+  reset(keys);
+  return narrowed(count, limit);
+}
+
 std::span<const uint32_t> Selection::unsorted(std::span<const float> keys, size_t count,
                                               float limit) {
-  reset(keys);
-  limit = narrowed(count, limit);
+  limit = bound(keys, count, limit);
   return {positions_.data(),
           HWY_DYNAMIC_DISPATCH(locate)(keys_, done_below_, limit, positions_.data())};
 }

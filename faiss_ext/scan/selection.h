@@ -21,6 +21,9 @@ class Selection {
   /// The first batch of these keys, in order of position instead. It takes the place of reset().
   std::span<const uint32_t> unsorted(std::span<const float> keys, size_t count, float limit);
 
+  /// The limit of that batch, which is `limit` if it holds few enough.
+  float bound(std::span<const float> keys, size_t count, float limit);
+
  private:
   float narrowed(size_t count, float limit);
 

@@ -34,10 +34,14 @@ void Candidates::end_list(uint32_t slot) {
   runs_.push_back({slot, static_cast<uint32_t>(shortlist_.size), epsilon_});
 }
 
+void Candidates::add(uint32_t slot, uint32_t offset, probe::Estimate estimate) {
+  room_for(pool_, ++pool_size_).back() = {slot, offset, estimate, estimate};
+}
+
 std::span<const uint32_t> Candidates::likely(Scope scope, float epsilon,
                                              const probe::Results& results, ListReader& reader,
                                              std::span<const OpenList> lists) {
-  if (shortlist_.size == 0) return {};
+  if (empty()) return {};
   epsilon = std::min(epsilon, epsilon_);
   const size_t count = results.full() ? shortlist_.size : 2 * results.capacity();
 
@@ -49,8 +53,10 @@ std::span<const uint32_t> Candidates::likely(Scope scope, float epsilon,
     for (size_t i = 0; i < distances.size(); ++i)
       distances[i] = shortlist_.lower[first + i] + slack * shortlist_.error[first + i];
   }
-  promote(first, selection_.unsorted(distances, count, results.bound()), results.bound(), reader,
-          lists);
+  if (!distances.empty()) {
+    promote(first, selection_.unsorted(distances, count, results.bound()), results.bound(), reader,
+            lists);
+  }
 
   first_ = scope == Scope::stage ? stage_pool_start_ : 0;
   distances = room_for(distances_, pool_size_ - first_);

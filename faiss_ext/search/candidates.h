@@ -16,7 +16,8 @@ namespace faiss_aps {
 struct OpenList {
   ListView view;
   uint32_t rank;
-  float worth_noting;  ///< no replay has a use for a distance beyond this
+  float worth_noting;       ///< no replay has a use for a distance beyond this
+  bool after_walk = false;  ///< whether a walk has dealt with those of its vectors that it met
 };
 
 /// Scans put vectors on a shortlist. Those that still matter when their turn comes get a closer
@@ -43,6 +44,11 @@ class Candidates {
 
   /// Says that what was last put on the shortlist is from this list.
   void end_list(uint32_t slot);
+
+  /// Adds a candidate that gets no closer estimate.
+  void add(uint32_t slot, uint32_t offset, probe::Estimate estimate);
+
+  bool empty() const { return shortlist_.size == 0 && pool_size_ == 0; }
 
   /// The candidates whose estimate, less `epsilon` errors, could enter the results, best first.
   /// While the results are not full, only enough to fill them. It lasts until the next call.

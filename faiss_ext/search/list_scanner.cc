@@ -10,33 +10,66 @@ bool can_estimate(const ListStore& store, const ListView& view, float epsilon) {
   return epsilon < probe::kInfinity && store.is_current(view);
 }
 
+// For ListStore::is_current.
+void prefetch_ends(const ListView& view) {
+  if (view.size == 0) return;
+  __builtin_prefetch(view.ids);
+  __builtin_prefetch(view.ids + view.size - 1);
+}
+
 }  // namespace
+
+// These models only choose between lists and links, and show what audits cost. They count the
+// bytes read, in a row at 30 GB/s and scattered at half of that or less, and a little for each
+// step.
+double work_per_row(size_t d) { return 3 + static_cast<double>(scan::Row::bytes(d)) / 16; }
+
+double ListScanner::rerank_work() const {
+  return static_cast<double>(reranked_) * (50 + static_cast<double>(store_.ivf().code_size) / 15);
+}
+
+double ListScanner::work() const {
+  const auto d = static_cast<double>(store_.ivf().d);
+  double sum = static_cast<double>(setup().lists) * d / 90 +
+               static_cast<double>(lists_read_) * (100 + d / 2) +
+               static_cast<double>(vectors_read_) * (d / 8 + 6) / 30 + rerank_work();
+  if (walking_) {
+    sum += static_cast<double>(walker_->estimated()) * work_per_row(store_.ivf().d) +
+           static_cast<double>(walker_->expanded()) * 50;
+  }
+  return sum;
+}
 
 void ListScanner::begin(const float* query, const Options& options, float error_scale) {
   options_ = options;
   error_scale_ = error_scale;
   reader_->set_query(query);
   matches_.begin(options.filter, options.filter_name, options.batch);
-  vectors_read_ = reranked_ = 0;
-  was_cut_ = false;
+  lists_read_ = vectors_read_ = reranked_ = 0;
+  was_cut_ = walking_ = walked_ = false;
+  trusts_walk_ = true;
+  edited_.clear();
   candidates_.begin(error_scale);
 }
 
+void ListScanner::begin_stage(float epsilon) {
+  if (candidates_.empty()) open_.clear();
+  epsilon_ = std::min(epsilon, options_.max_epsilon);
+  stage_settled_ = false;
+  candidates_.begin_stage(epsilon_);
+}
+
 void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) {
-  if (candidates_.shortlist().size == 0) open_.clear();
+  begin_stage(epsilon);
+  lists_read_ += ranks.size();
   const auto first = static_cast<uint32_t>(open_.size());
   for (const uint32_t rank : ranks) {
     ListView view = store_.open(route_[rank].list);
-    if (view.size == 0) continue;
-    if (!matches_.filtered() || !matches_.is_sparse()) {
-      __builtin_prefetch(view.ids);  // for ListStore::is_current
-      __builtin_prefetch(view.ids + view.size - 1);
-    }
-    open_.push_back({.view = std::move(view), .rank = rank, .worth_noting = results.bound()});
+    if (view.size == 0 || std::ranges::count(edited_, view.list) > 0) continue;
+    if (!matches_.filtered() || !matches_.is_sparse()) prefetch_ends(view);
+    const bool after_walk = walked_ && store_.is_current(view);
+    open_.push_back({std::move(view), rank, results.bound(), after_walk});
   }
-  epsilon_ = epsilon;
-  stage_settled_ = false;
-  candidates_.begin_stage(epsilon);
   scattered_.clear();
 
   for (uint32_t slot = first; slot < open_.size(); ++slot) {
@@ -51,6 +84,53 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
     read(slot, results);
   }
   for (const auto& [slot, offset] : scattered_) rerank(open_[slot], offset, results);
+}
+
+size_t ListScanner::walk(probe::Walk stage, size_t scanned, float epsilon,
+                         probe::Results& results) {
+  if (!std::exchange(walking_, true)) {
+    walker_->begin(reader_->rotated_query(), {results.wanted(), results.capacity(), options_.filter,
+                                              options_.left_out, scanned});
+  } else {
+    walker_->walk(stage, epsilon);
+  }
+  if (stage.last) {
+    // The best estimates give a bound, and then all are taken that may be below it.
+    begin_stage(epsilon);
+    take_walked(walker_->take(walker_->bound_of(2 * results.capacity()), 0), results);
+    settle(Candidates::Scope::stage, epsilon_, results);
+    take_walked(walker_->take(results.bound(), epsilon_), results);
+    settle(Candidates::Scope::all, epsilon_, results);
+    candidates_.begin(error_scale_);
+    walked_ = true;
+    trusts_walk_ = trusts_walk_ && results.full() && !walker_->gave_up();
+  }
+  return walker_->lists();
+}
+
+// A few vectors from each of many lists: details would cost more than they save.
+void ListScanner::take_walked(std::span<const Walker::Candidate> found, probe::Results& results) {
+  const auto first = static_cast<uint32_t>(open_.size());
+  slots_.resize(std::max(slots_.size(), store_.ivf().nlist));
+  for (const Walker::Candidate& next : found) {
+    const uint32_t list = next.position.list;
+    if (slots_[list] < open_.size() && open_[slots_[list]].view.list == list) continue;
+    slots_[list] = open_.size();
+    open_.push_back({store_.open(list), probe::kUnrouted, results.bound()});
+    prefetch_ends(open_.back().view);
+  }
+  scattered_.clear();
+  for (uint32_t slot = first; slot < open_.size(); ++slot) {
+    if (store_.is_current(open_[slot].view)) continue;
+    trusts_walk_ = false;
+    edited_.push_back(open_[slot].view.list);
+    read(slot, results);
+  }
+  for (const auto& [slot, offset] : scattered_) rerank(open_[slot], offset, results);
+  for (const auto& [position, estimate, entry] : found) {
+    if (std::ranges::count(edited_, position.list) == 0)
+      candidates_.add(slots_[position.list], position.offset, estimate);
+  }
 }
 
 void ListScanner::rerank_likely(float epsilon, probe::Results& results) {
@@ -138,7 +218,7 @@ void ListScanner::rerank_in_turn(std::span<const uint32_t> batch, probe::Results
 void ListScanner::rerank(const OpenList& open, uint32_t offset, probe::Results& results,
                          probe::Estimate rough, probe::Estimate close) {
   const Position position{static_cast<uint32_t>(open.view.list), offset};
-  if (options_.left_out == position) return;
+  if (options_.left_out == position || (open.after_walk && walker_->has_seen(position))) return;
   ++reranked_;
   const probe::Neighbour found{reader_->distance(open.view, offset), open.rank, position};
   results.push(found);

@@ -38,6 +38,7 @@ void Monitor::Totals::add(const Account& account, float its_target) {
   target.add(its_target, kRecentQueries);
   lists.add(static_cast<double>(stats.lists), kRecentQueries);
   vectors.add(static_cast<double>(stats.vectors_read), kRecentQueries);
+  walked.add(stats.followed > 0 ? 1 : 0, kRecentQueries);
   reranked.add(static_cast<double>(stats.reranked), kRecentQueries);
   constexpr double kLongRun = 20 * kRecentQueries;  // Routine audits are far apart.
   work.add(account.work, kLongRun);
@@ -99,6 +100,7 @@ void Monitor::report(std::optional<uint32_t> label, Statistics& out) const {
   out.d_eff = totals.dimension.mean();
   out.lists_per_query = totals.lists.mean();
   out.vectors_per_query = totals.vectors.mean();
+  out.walked_share = totals.walked.mean();
   out.reranked_per_query = totals.reranked.mean();
   out.audit_work_share = totals.work.sum > 0 ? totals.audit_work.mean() / totals.work.mean() : 0;
 }

@@ -41,7 +41,7 @@ class Monitor {
     size_t capped = 0;
     size_t invalid = 0;
     size_t used = 0;  // the number of its latest query among all
-    Recent target, estimate, dimension, lists, vectors, reranked, work, audit_work;
+    Recent target, estimate, dimension, lists, vectors, reranked, walked, work, audit_work;
 
     void add(const Account& account, float its_target);
   };

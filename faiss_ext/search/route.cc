@@ -49,16 +49,16 @@ std::span<const Cell> Route::nearest(size_t count) {
     constexpr size_t kGraphShare = 64;  // For more than 1/64 of the lists, a graph is no shortcut.
     const size_t request = std::max(count, kMinRequest);
     const faiss::Index* quantizer = store_.centroids().shortcut();
-    if (quantizer != nullptr && request * kGraphShare <= setup_.lists)
+    if (quantizer != nullptr && distances_.empty() && request * kGraphShare <= setup_.lists)
       ask_quantizer(*quantizer, request);
     while (cells_.size() < count) ask_router(request - cells_.size());
   }
   return std::span(cells_).first(count);
 }
 
-size_t Route::stock_nprobe(size_t rank) const {
-  const float own = cells_[rank].distance2;
-  if (distances_.empty()) return rank + 1;
+size_t Route::stock_nprobe(const probe::Neighbour& found) const {
+  if (distances_.empty()) return found.rank + 1;
+  const float own = distances_[found.position.list];
   return 1 + std::ranges::count_if(distances_, [own](float other) { return other < own; });
 }
 
@@ -97,7 +97,7 @@ std::span<const float> Route::all_distances() {
   return centroids.router().refine(i, point_, errors_[i], scratch_);
 }
 
-void Route::ask_router(size_t count) {
+std::span<const float> Route::distances() {
   if (distances_.empty()) {
     distances_ = all_distances();
     priorities_.resize(distances_.size());
@@ -105,6 +105,11 @@ void Route::ask_router(size_t count) {
     for (const size_t list : from_quantizer_) priorities_[list] = probe::kInfinity;
     selection_.reset(priorities_);
   }
+  return distances_;
+}
+
+void Route::ask_router(size_t count) {
+  distances();
   const auto lists = selection_.next(count, probe::kInfinity);
   if (lists.empty())
     fail("the lists hold vectors that are not finite: remove them, then call resync()");

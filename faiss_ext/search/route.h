@@ -34,8 +34,10 @@ class Route {
 
   const probe::Setup& setup() const { return setup_; }
   std::span<const Cell> nearest(size_t count);
-  /// About the `nprobe` at which a stock search would reach this list.
-  size_t stock_nprobe(size_t rank) const;
+  /// About the `nprobe` at which a stock search would find this.
+  size_t stock_nprobe(const probe::Neighbour& found) const;
+  /// The squared distance to each centroid, by number: between directions for inner product.
+  std::span<const float> distances();
   const Cell& operator[](size_t rank) const { return cells_[rank]; }
 
  private:

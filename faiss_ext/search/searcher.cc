@@ -26,14 +26,31 @@ const probe::Frontier& Searcher::run(const RecallModel& model, const float* quer
   return loop_.run(scanner_, rule, {request.min_lists, request.scan.max_vectors}, results_);
 }
 
-// It only shows what audits cost, so it need not be exact.
-double Searcher::work(const probe::Frontier& frontier) const {
-  constexpr size_t kPerList = 100;
-  constexpr size_t kPerDistance = 64;
-  constexpr size_t kPerCentroid = 2;
-  return static_cast<double>(scanner_.vectors_read() + kPerList * frontier.lists +
-                             kPerDistance * scanner_.reranked() +
-                             kPerCentroid * scanner_.setup().lists);
+probe::StopRule& Searcher::begin_rule(probe::Controller& controller, Request& request) {
+  // Whoever sets a floor expects all that a stock search of those lists would find.
+  const bool has_floor = request.min_lists > 1;
+  const probe::YieldRule::Order order{request.goal, request.mode, request.label,
+                                      has_floor ? probe::kSureEpsilon : 0};
+  const bool filtered = request.scan.filter != nullptr;
+  // A floor and a cap are about lists.
+  if (has_floor || request.scan.max_vectors < store_.shapes().vectors()) request.ways = nullptr;
+  probe::StopRule* rule = &link_rule_;
+  if (request.walk) {
+    link_rule_.begin(
+        {.verdict = {.setting = *request.walk, .odd_threshold = request.walk->threshold}});
+  } else if (request.ways != nullptr) {
+    const auto unlinked = static_cast<double>(store_.links()->graph.unlinked().size());
+    link_rule_.begin(*request.ways, controller, request.wanted, order,
+                     unlinked * work_per_row(store_.ivf().d), filtered);
+  } else {
+    rule_.begin(controller, request.wanted, order, filtered ? &scanner_.selectivity() : nullptr);
+    rule = &rule_;
+  }
+  const bool may_audit =
+      rule == &link_rule_ && link_rule_.walks() ? link_rule_.audits() : rule_.may_audit();
+  seen_.scored.clear();
+  request.scan.scored = may_audit ? &seen_.scored : nullptr;
+  return *rule;
 }
 
 std::span<const Hit> Searcher::search(probe::Controller& controller, const float* query,
@@ -49,19 +66,15 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
 
   probe::ExhaustiveRule exhaustive(certain_epsilon_);
   probe::QuakeRule quake(model.caps, request.goal.target);
-  probe::StopRule* rule = &rule_;
-  if (model.caps.options().stop_rule == StopRuleKind::quake) rule = &quake;
-  if (request.exact) rule = &exhaustive;
-  if (rule == &rule_) {
-    // Whoever sets a floor expects all that a stock search of those lists would find.
-    rule_.begin(controller, request.wanted,
-                {request.goal, request.mode, request.label,
-                 request.min_lists > 1 ? probe::kSureEpsilon : 0},
-                request.scan.filter != nullptr ? &scanner_.selectivity() : nullptr);
-    seen_.scored.clear();
-    request.scan.scored = rule_.may_audit() ? &seen_.scored : nullptr;
+  probe::StopRule* rule = &quake;
+  if (request.exact) {
+    rule = &exhaustive;
+  } else if (model.caps.options().stop_rule != StopRuleKind::quake) {
+    rule = &begin_rule(controller, request);
   }
   const probe::Frontier& frontier = run(model, query, request, *rule);
+  const bool walked = rule == &link_rule_ && link_rule_.walks();
+  const bool by_yield = rule == &rule_ || (rule == &link_rule_ && !walked);
 
   for (const probe::Neighbour& found : results_.held()) store_.prefetch_id(found.position);
 
@@ -69,13 +82,15 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
   stats.lists = frontier.lists;
   stats.vectors_read = scanner_.vectors_read();
   stats.reranked = scanner_.reranked();
-  account_.work = work(frontier);
+  stats.followed = scanner_.followed();
+  account_.work = scanner_.work();
   constexpr size_t kEstimateOneIn = 16;
   if (detailed || served_++ % kEstimateOneIn == 0) {
     account_.estimate_weight = detailed ? 1 : kEstimateOneIn;
     const size_t lists = scanner_.setup().lists;
     stats.estimated_recall = frontier.lists == lists ? 1 : quake.estimated_recall();
-    if (rule == &rule_) stats.estimated_recall = rule_.estimated_recall(frontier, lists);
+    if (by_yield) stats.estimated_recall = rule_.estimated_recall(frontier, lists);
+    if (walked && frontier.lists < lists) stats.estimated_recall = link_rule_.estimated_recall();
     stats.d_eff = probe::likely_dimension(results_.held(), scanner_.setup().origin);
   }
   const float sign = store_.centroids().by_direction() ? -1 : 1;
@@ -83,8 +98,14 @@ std::span<const Hit> Searcher::search(probe::Controller& controller, const float
     hits_.push_back({sign * found.distance, found.position});
   }
 
-  if (rule == &rule_) learn(controller, query, request);
+  if (by_yield) learn(controller, query, request);
+  if (walked) learn_walk(request);
   return hits_;
+}
+
+// Whether the controller is to see the search that has just ended.
+bool Searcher::teaches(probe::Mode mode, bool audited) const {
+  return probe::learns(mode) && !account_.owes_audit && (audited || mode != probe::Mode::auditing);
 }
 
 // Shows the search that has just ended to the observer and the controller.
@@ -97,11 +118,47 @@ void Searcher::learn(probe::Controller& controller, const float* query, const Re
                           [&] { return rule_.ranker().footprint(frontier); });
   }
   account_.owes_audit = rule_.is_deferred();
-  if (!probe::learns(request.mode) || account_.owes_audit) return;
-  if (request.mode == probe::Mode::auditing && !rule_.may_audit()) return;
+  if (!teaches(request.mode, rule_.may_audit())) return;
   std::optional<probe::Audit> found;
   if (rule_.may_audit()) found = audit(controller.model(), query, request);
   controller.observe(rule_.kind(), request.goal, *signature, found);
+  if (request.ways != nullptr)
+    request.ways->observe(rule_.kind(), request.goal, probe::Way::lists, account_.work,
+                          found.has_value());
+}
+
+void Searcher::learn_walk(const Request& request) {
+  account_.owes_audit = link_rule_.is_deferred();
+  if (!teaches(request.mode, link_rule_.audits())) return;
+  const probe::Kind kind = link_rule_.kind();
+  std::optional<probe::Audit> found;
+  if (link_rule_.audits()) {
+    found = audit_walk(request.wanted);
+    account_.stats.audited_recall = found->recall();
+    account_.audit_work = std::max(0.0, account_.work - link_rule_.own_work());
+    account_.work -= account_.audit_work;
+    note_stock_shares(kind, seen_.answers(request.wanted));
+  }
+  request.ways->walks().observe(kind, request.goal, link_rule_.signature(), found);
+  request.ways->observe(kind, request.goal, probe::Way::links,
+                        account_.work - link_rule_.unlinked_work(), found.has_value());
+}
+
+probe::Audit Searcher::audit_walk(probe::Wanted wanted) {
+  seen_.take_answers(results_);
+  if (seen_.truth.empty()) return {};
+  seen_.add_runner_up();
+  return link_rule_.audit(seen_, wanted);
+}
+
+probe::Trace Searcher::trace_walk(const RecallModel& model, const float* query, size_t k,
+                                  ListScanner::Options options) {
+  if (!is_usable(query, store_.centroids().d())) return {};
+  seen_.scored.clear();
+  options.scored = &seen_.scored;
+  link_rule_.begin_far(k);
+  run(model, query, {.wanted = {k}, .scan = options}, link_rule_);
+  return {audit_walk({k}).required, link_rule_.signature()};
 }
 
 probe::GroundTruth Searcher::ground_truth(const RecallModel& model, const float* query,
@@ -124,7 +181,8 @@ probe::Audit Searcher::audit(const RecallModel& model, const float* query, Reque
     request.scan.max_vectors = std::numeric_limits<size_t>::max();
     seen_.scored.clear();
     rule_.repeat();
-    account_.audit_work = work(run(model, query, request, rule_));
+    run(model, query, request, rule_);
+    account_.audit_work = scanner_.work();
   }
   seen_.finish(scanner_, results_, frontier);
   seen_.add_runner_up();
@@ -142,12 +200,16 @@ probe::Audit Searcher::audit(const RecallModel& model, const float* query, Reque
     account_.audit_work = (1 - own) * account_.work;
     account_.work -= account_.audit_work;
   }
-  for (size_t i = 0; rule_.kind().is_plain() && i < Account::kStockSample; ++i) {
-    const uint32_t rank = answers[(2 * i + 1) * answers.size() / (2 * Account::kStockSample)].rank;
-    account_.stock_shares.push_back(static_cast<float>(scanner_.route().stock_nprobe(rank)) /
+  note_stock_shares(rule_.kind(), answers);
+  return found;
+}
+
+void Searcher::note_stock_shares(probe::Kind kind, std::span<const probe::Neighbour> answers) {
+  for (size_t i = 0; kind.is_plain() && !answers.empty() && i < Account::kStockSample; ++i) {
+    const auto& answer = answers[(2 * i + 1) * answers.size() / (2 * Account::kStockSample)];
+    account_.stock_shares.push_back(static_cast<float>(scanner_.route().stock_nprobe(answer)) /
                                     static_cast<float>(store_.ivf().nlist));
   }
-  return found;
 }
 
 void SearcherPool::lend(absl::FunctionRef<void(Searcher&)> work) {

@@ -12,7 +12,7 @@
 #include "faiss_ext/recall/prober.h"
 #include "faiss_ext/recall/stop_rules.h"
 #include "faiss_ext/runtime/lock.h"
-#include "faiss_ext/search/list_scanner.h"
+#include "faiss_ext/search/link_rule.h"
 #include "faiss_ext/store/storage.h"
 
 namespace faiss_aps {
@@ -40,6 +40,8 @@ struct Request {
   probe::Mode mode = probe::Mode::calibrated;
   uint32_t label = 0;  ///< see probe::label_code
   size_t min_lists = 1;
+  probe::Ways* ways = nullptr;         ///< if set, it may walk where that is quicker
+  std::optional<probe::Setting> walk;  ///< if set, it walks just so, whatever the goal
   ListScanner::Options scan;
   SearchObserver* observer = nullptr;
   std::pair<size_t, size_t> share{0, 1};  ///< of the lists, if it reads all: part i of n
@@ -49,7 +51,7 @@ struct Request {
   }
 };
 
-/// What the last query did. Work is in estimated vectors.
+/// What the last query did. For work, see ListScanner::work.
 struct Account {
   static constexpr size_t kStockSample = 10;
 
@@ -80,19 +82,27 @@ class Searcher {
   /// For `reach`, see probe::GroundTruthRule.
   probe::GroundTruth ground_truth(const RecallModel& model, const float* query, probe::Wanted depth,
                                   float reach, ListScanner::Options options);
+  /// What a walk for k would need, from one that goes far beyond that.
+  probe::Trace trace_walk(const RecallModel& model, const float* query, size_t k,
+                          ListScanner::Options options);
 
  private:
+  probe::StopRule& begin_rule(probe::Controller& controller, Request& request);
   const probe::Frontier& run(const RecallModel& model, const float* query, const Request& request,
                              probe::StopRule& rule);
-  double work(const probe::Frontier& frontier) const;
+  bool teaches(probe::Mode mode, bool audited) const;
   void learn(probe::Controller& controller, const float* query, const Request& request);
   probe::Audit audit(const RecallModel& model, const float* query, Request request);
+  void learn_walk(const Request& request);
+  probe::Audit audit_walk(probe::Wanted wanted);
+  void note_stock_shares(probe::Kind kind, std::span<const probe::Neighbour> answers);
 
   const ListStore& store_;
   float certain_epsilon_;
   ListScanner scanner_;
   probe::ProbeLoop loop_;
   probe::YieldRule rule_;
+  LinkRule link_rule_{scanner_, rule_};
   probe::Results results_;
   probe::GroundTruth seen_;  // by the last search, in case it is an audit
   std::vector<Hit> hits_;

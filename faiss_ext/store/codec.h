@@ -1,6 +1,7 @@
 // What differs between families of index: the side copy of each list, and how it is scanned.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <faiss/IndexIVF.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 
 #include "faiss_aps/statistics.h"
 #include "faiss_ext/scan/distance.h"
+#include "faiss_ext/scan/rows.h"
 #include "faiss_ext/scan/shortlist.h"
 #include "faiss_ext/store/centroids.h"
 #include "faiss_ext/store/listener.h"
@@ -34,6 +36,9 @@ class ListReader {
   virtual ~ListReader() = default;
 
   virtual void set_query(const float* query) = 0;
+
+  /// The query as scan::RowQuery takes it. Only for a codec that has rows.
+  virtual std::span<const float> rotated_query() const { return {}; }
 
   /// Names the list that comes after the next shortlist(), so that it can start to load.
   virtual void prefetch_list(const ListView& view) = 0;
@@ -82,6 +87,12 @@ class Codec : public StoreListener {
 
   virtual std::unique_ptr<ListReader> reader() const = 0;
   virtual void count_bytes(MemoryUse& bytes) const = 0;
+
+  /// The coordinates in a scan::Row, which links need. 0 if it has none.
+  virtual size_t row_width() const { return 0; }
+  /// Sets the term, f and signs of the rows of a list's entries, from `first` on.
+  virtual void encode_rows(const ListView& /*view*/, size_t /*first*/,
+                           absl::FunctionRef<scan::Row&(size_t offset)> /*row_of*/) const {}
 
   /// An epsilon at which estimates never mislead.
   virtual float certain_epsilon() const { return std::numeric_limits<float>::infinity(); }

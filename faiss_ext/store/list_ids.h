@@ -18,6 +18,7 @@ class ListIds {
   /// All ids are below this.
   size_t limit() const { return ids_.size(); }
   std::span<const ListId> by_number() const { return std::span(ids_).first(lists_); }
+  std::span<const uint32_t> by_id() const { return numbers_; }
   ListId id(size_t number) const { return ids_[number]; }
   uint32_t number(ListId id) const { return numbers_[id]; }
 

@@ -50,6 +50,10 @@ ListStore::ListStore(StoreParts& parts)
   if (tracked_ != nullptr) tracked_->edits.resize(ivf_.nlist);
   detector_.watch(tracked_);
   parts.codec->start(centroids_);
+  if (parts.links) {
+    parts.links->start();
+    listeners_.push_back(parts.links.get());
+  }
   open_lists(0);
 }
 
@@ -59,14 +63,6 @@ void ListStore::open_lists(size_t first) {
   for (size_t list = first; list < ivf_.nlist; ++list) {
     for (StoreListener* listener : listeners_) listener->opened(open(list));
   }
-}
-
-void ListStore::subscribe(StoreListener& listener) {
-  for (size_t list = 0; list < ivf_.nlist; ++list) {
-    listener.opened(open(list));
-    listener.appended(open(list), 0);
-  }
-  listeners_.push_back(&listener);
 }
 
 void ListStore::copy_vector(Position position, float* out) const {
@@ -138,6 +134,16 @@ std::vector<size_t> ListStore::list_starts() const {
 Position ListStore::position_of(size_t number, std::span<const size_t> starts) {
   const size_t list = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
   return {static_cast<uint32_t>(list), static_cast<uint32_t>(number - starts[list])};
+}
+
+std::vector<Position> ListStore::positions() const {
+  std::vector<Position> all;
+  all.reserve(shapes_.vectors());
+  for (uint32_t list = 0; list < ivf_.nlist; ++list) {
+    for (uint32_t offset = 0; offset < lists_->list_size(list); ++offset)
+      all.push_back({list, offset});
+  }
+  return all;
 }
 
 std::vector<Position> ListStore::sample(size_t count) const {
@@ -345,6 +351,7 @@ void ListStore::rename(const std::function<idx_t(idx_t)>& renamed) {
 
 void ListStore::count_bytes(MemoryUse& bytes) const {
   codec().count_bytes(bytes);
+  if (links() != nullptr) bytes.links = links()->bytes();
   bytes.routing += centroids_.bytes() + shapes_.bytes() + detector_.bytes();
   bytes.quantizers += sizeof(float) * centroids_.size() * centroids_.d();
   for (size_t list = 0; list < ivf_.nlist; ++list)

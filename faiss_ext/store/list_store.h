@@ -10,6 +10,7 @@
 
 #include "faiss_ext/store/codec.h"
 #include "faiss_ext/store/edit_detector.h"
+#include "faiss_ext/store/links.h"
 #include "faiss_ext/store/list_shapes.h"
 #include "faiss_ext/store/mirrored_lists.h"
 #include "faiss_ext/store/originals.h"
@@ -29,6 +30,7 @@ struct StoreParts {
   std::unique_ptr<Originals> originals;  ///< null unless the index re-ranks
   std::vector<float> routing_centroids;  ///< see Centroids; empty until the lists are reshaped
   ListIds ids;
+  std::unique_ptr<Links> links;  ///< null unless the index has them
   EditDetector detector{ivf};
 };
 
@@ -46,6 +48,7 @@ class ListStore {
   const ListShapes& shapes() const { return shapes_; }
   const Codec& codec() const { return *parts_.codec; }
   const Originals* originals() const { return parts_.originals.get(); }
+  const Links* links() const { return parts_.links.get(); }
 
   ListView open(size_t list) const { return {*lists_, list, parts_.ids.id(list)}; }
   faiss::idx_t id_at(Position position) const {
@@ -69,11 +72,11 @@ class ListStore {
   /// Numbers the entries through all lists: where each list starts, and then their count.
   std::vector<size_t> list_starts() const;
   static Position position_of(size_t number, std::span<const size_t> starts);
+  /// All entries, by those numbers.
+  std::vector<Position> positions() const;
   /// Up to `count` different entries, in a random but repeatable order.
   std::vector<Position> sample(size_t count) const;
 
-  /// Announces all entries to `listener`, and from then on each change. It must outlive the store.
-  void subscribe(StoreListener& listener);
   /// Whether what is kept beside a list can be used.
   bool is_current(const ListView& view) const { return detector_.knows(view); }
   /// Whether a copy of the lists, if we read one, still has as many entries as the index.

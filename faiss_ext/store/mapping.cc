@@ -19,8 +19,7 @@ namespace {
 
 uint8_t* checked(void* address, size_t size) {
   if (address == MAP_FAILED)
-    fail("cannot map %d bytes for the original vectors: %s", size,
-         std::generic_category().message(errno));
+    fail("cannot map %d bytes: %s", size, std::generic_category().message(errno));
   return static_cast<uint8_t*>(address);
 }
 

@@ -36,6 +36,10 @@ class Mapping {
   void unshare();
   /// Keeps the contents that fit; the address may change. Throws if the memory or disk is full.
   void resize(size_t size);
+  /// Makes it at least so large, with an eighth to spare. Pages take memory once they are written.
+  void grow_to(size_t size) {
+    if (size > size_) resize(size + size / 8);
+  }
 
  private:
   void swap(Mapping& other) noexcept;

@@ -34,6 +34,12 @@ void Storage::set_originals(std::unique_ptr<Originals> kept) {
   detector.distrust();
 }
 
+void Storage::set_links(size_t degree) {
+  auto made = degree > 0 ? std::make_unique<Links>(degree, *codec, ids) : nullptr;
+  close();
+  links = std::move(made);
+}
+
 // The detector sees only the count of a quantizer that is not flat.
 bool Storage::has_same_centroids() const {
   if (!detector.same_centroids()) return false;

@@ -21,6 +21,9 @@ class Storage : public StoreParts {
   size_t generation() const { return generation_; }
   void set_originals(std::unique_ptr<Originals> kept);
 
+  /// Gives each vector so many links, none of which is made yet. 0 removes them.
+  void set_links(size_t degree);
+
   /// Whether all that a search compares is as it was added.
   bool is_lossless() const { return !codec->lossy() || (originals && originals->lossless()); }
 

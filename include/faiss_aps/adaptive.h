@@ -25,6 +25,9 @@ inline constexpr float kDefaultRecallTarget = 0.95F;
 /// The target of an index with lossy codes until one is named: 0.95 of its ceiling.
 inline constexpr float kAutomaticTarget = -1;
 
+/// What the `Links` token gives each vector.
+inline constexpr size_t kDefaultLinks = 32;
+
 /// How originals are kept. The value is the bytes of one number.
 enum class Precision : uint8_t { fp32 = 4, fp16 = 2, sq8 = 1 };
 
@@ -90,6 +93,11 @@ class Adaptive {
 
   /// For lossy codes: re-ranks with vectors from the host. Call it again after loading.
   void supply_originals(OriginalsCallback callback);
+
+  /// For whole float vectors: links each to so many of its neighbours, from 8 to 128, now and as it
+  /// is added. Searches follow the links where that is quicker than lists. 0 removes them.
+  void set_links(size_t count = kDefaultLinks);
+  size_t links() const;
 
   ProbeOptions probe_options() const;
 

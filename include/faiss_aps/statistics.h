@@ -22,7 +22,8 @@ enum class QueryStatus : uint8_t {
 struct QueryStats {
   QueryStatus status = QueryStatus::ok;
   size_t lists = 0;
-  size_t vectors_read = 0;  ///< in those lists
+  size_t vectors_read = 0;  ///< in those lists, or along links
+  size_t followed = 0;      ///< vectors whose links were followed; 0 if it went by lists alone
   size_t reranked = 0;      ///< exact distances computed
   float estimated_recall = 0;
   float d_eff = 0;  ///< the dimension of the data around the query
@@ -58,9 +59,10 @@ struct MemoryUse {
   size_t routing = 0;  ///< what we keep for each list
   size_t calibration = 0;
   size_t originals = 0;  ///< a re-rank store in memory
+  size_t links = 0;
 
   size_t total() const {
-    return lists + quantizers + direct_map + sketch + routing + calibration + originals;
+    return lists + quantizers + direct_map + sketch + routing + calibration + originals + links;
   }
 };
 
@@ -94,6 +96,8 @@ struct Statistics {
   float lists_per_query = 0;
   float vectors_per_query = 0;
   float reranked_per_query = 0;
+  float walked_share = 0;      ///< of the queries: those that followed links
+  size_t unlinked = 0;         ///< vectors that wait for their links, and are found without
   float audit_work_share = 0;  ///< audits' work as a share of the searches'
   std::optional<Ceiling> ceiling;
   ListHealth list_health;

@@ -97,6 +97,8 @@ class Attributes:
     """The most threads that a batch, an add or training may use. 0 leaves it to OpenMP."""
     parallel_query = Setting(_flag)
     """If true, one heavy query may use those threads too."""
+    links = Setting[int](partial(as_integer, least=0))
+    """The neighbours that each vector is linked to. Setting it links them all; 0 removes links."""
     background = Setting(_flag)
     """If true, a thread does the maintenance that would otherwise follow each write."""
     verbose = Setting(_flag)

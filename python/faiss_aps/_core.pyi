@@ -49,6 +49,7 @@ class Handle:
     learning: bool
     max_threads: int
     parallel_query: bool
+    links: int
     background: bool
     def search(
         self, x: Floats, d: Floats, i: Ids, settings: Settings | None, vectors: Floats | None, /

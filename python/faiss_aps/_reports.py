@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class QueryStats:
-    """One query's work. Its audit, if it had one, is not counted."""
+    """One query's work, with that of its audit if it had one."""
 
     status: Literal["ok", "capped", "invalid_query"]
     lists: int
@@ -15,6 +15,7 @@ class QueryStats:
     estimated_recall: float
     d_eff: float
     audited_recall: float | None
+    followed: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ class MemoryUse:
     routing: int
     calibration: int
     originals: int
+    links: int
     total: int
 
 
@@ -91,6 +93,8 @@ class Statistics:
     list_health: ListHealth
     bytes: MemoryUse
     simd: str
+    walked_share: float
+    unlinked: int
 
 
 @dataclass(frozen=True, slots=True)

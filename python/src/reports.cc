@@ -37,7 +37,7 @@ nb::object to_python(const QueryStats& stats) {
   constexpr std::array kStatuses{"ok", "capped", "invalid_query"};
   return make("QueryStats", kStatuses.at(static_cast<size_t>(stats.status)), stats.lists,
               stats.vectors_read, stats.reranked, stats.estimated_recall, stats.d_eff,
-              stats.audited_recall);
+              stats.audited_recall, stats.followed);
 }
 
 nb::object to_python(const Statistics& stats) {
@@ -53,8 +53,8 @@ nb::object to_python(const Statistics& stats) {
       stats.audit_work_share, to_python(stats.ceiling),
       make("ListHealth", h.lists, h.empty, h.mean, h.p50, h.p99, h.max),
       make("MemoryUse", b.lists, b.quantizers, b.direct_map, b.sketch, b.routing, b.calibration,
-           b.originals, b.total()),
-      stats.simd);
+           b.originals, b.links, b.total()),
+      stats.simd, stats.walked_share, stats.unlinked);
 }
 
 nb::object to_python(const MaintenanceReport& report) {

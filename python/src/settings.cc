@@ -77,6 +77,10 @@ void bind_settings(HandleClass& handle) {
       .def_prop_ro("is_maintained",
                    getter([](Index& root) { return find_layer<IndexMaintained>(root) != nullptr; }))
       .def_prop_rw("nprobe", getter([](Index& root) { return ivf_in(root).nprobe; }), set_nprobe)
+      .def_prop_rw("links", getter([](Index& root) { return settings_in(root).links(); }),
+                   [](Handle& self, size_t count) {
+                     self.edit([&](Root& root) { settings_in(*root).set_links(count); });
+                   })
       .def_prop_rw("background", &Handle::background, &Handle::set_background)
       .def_prop_rw("recall_target", getter(target_of),
                    [](Handle& self, float target) {

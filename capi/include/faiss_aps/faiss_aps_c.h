@@ -115,6 +115,10 @@ int faiss_aps_set_confidence(FaissApsIndex* index, float confidence, FaissApsCal
 /* [write] While off, no query is audited, and a query always gets the same answer. */
 int faiss_aps_set_learning(FaissApsIndex* index, int on, FaissApsCall* call);
 
+/* [write] For whole float vectors: links each to so many neighbours, as the token "Links32" does.
+ * It takes as long as adding them to such an index. 0 removes the links. */
+int faiss_aps_set_links(FaissApsIndex* index, int count, FaissApsCall* call);
+
 /* [alone] The most threads that a batch, a write or training may use. 0 leaves it to OpenMP. */
 int faiss_aps_set_max_threads(FaissApsIndex* index, int most, FaissApsCall* call);
 
