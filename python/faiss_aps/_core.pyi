@@ -54,6 +54,9 @@ class Handle:
     def search(
         self, x: Floats, d: Floats, i: Ids, settings: Settings | None, vectors: Floats | None, /
     ) -> None: ...
+    def try_search(
+        self, x: object, k: object, recall_target: object, confidence: object, label: object, /
+    ) -> tuple[Floats, Ids] | None: ...
     def search_with_statistics(
         self, x: Floats, d: Floats, i: Ids, settings: Settings | None, /
     ) -> list[QueryStats]: ...

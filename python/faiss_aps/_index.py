@@ -100,6 +100,10 @@ class Index(Attributes):
         `sel` limits the answer to some ids. Where there are too few, the rest have the id -1.
         `D` and `I`, if given, are filled and returned.
         """
+        if sel is None and params is None and D is None and I is None:
+            found = self._handle.try_search(x, k, recall_target, confidence, label)
+            if found is not None:
+                return found
         x = as_vectors(x)
         D, I = _answers(x, k, D, I)
         self._handle.search(
