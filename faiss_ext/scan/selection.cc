@@ -20,105 +20,115 @@ namespace faiss_aps::scan::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, 16>;
 
-// The word of keys that begins at `first`. The last is filled up with infinity, in `spare`.
-HWY_INLINE const float* word_at(std::span<const float> keys, size_t first, float* spare) {
-  if (first + kWord <= keys.size()) return &keys[first];
-  std::fill_n(spare, kWord, std::numeric_limits<float>::infinity());
-  std::copy(keys.begin() + static_cast<ptrdiff_t>(first), keys.end(), spare);
-  return spare;
+constexpr size_t kLanes = hn::MaxLanes(Floats());
+using Word = std::array<hn::Vec<Floats>, kWord / kLanes>;
+
+// The word of keys that begins at `first`. The last is filled up with infinity.
+HWY_INLINE Word word_at(std::span<const float> keys, size_t first) {
+  const Floats df;
+  Word word;
+  if (first + kWord <= keys.size()) {
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < word.size(); ++i) word[i] = hn::LoadU(df, &keys[first + i * kLanes]);
+    return word;
+  }
+  HWY_UNROLL(16)
+  for (size_t i = 0; i < word.size(); ++i) {
+    const size_t at = std::min(first + i * kLanes, keys.size());
+    word[i] = hn::LoadNOr(hn::Inf(df), df, keys.data() + at, keys.size() - at);
+  }
+  return word;
 }
 
 // Deals the keys in [from, to) out to the buckets, in turn, and keeps the least of each.
 HWY_INLINE void fold(std::span<const float> keys, float from, float to, std::span<float> buckets) {
   const Floats df;
-  std::array<float, kWord> spare;
-  std::ranges::fill(buckets, to);
-  for (size_t first = 0, at = 0; first < keys.size(); first += kWord, at += kWord) {
-    if (at == buckets.size()) at = 0;
-    const float* word = word_at(keys, first, spare.data());
-    HWY_UNROLL(8)
-    for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
-      const auto v = hn::LoadU(df, word + i);
-      const auto least = hn::LoadU(df, &buckets[at + i]);
-      hn::StoreU(hn::MaskedMinOr(least, hn::Ge(v, hn::Set(df, from)), v, least), df,
-                 &buckets[at + i]);
+  for (size_t at = 0; at < buckets.size(); at += kWord) {
+    Word least;
+    least.fill(hn::Set(df, to));
+    for (size_t first = at; first < keys.size(); first += buckets.size()) {
+      const Word word = word_at(keys, first);
+      HWY_UNROLL(16)
+      for (size_t i = 0; i < word.size(); ++i)
+        least[i] = hn::MaskedMinOr(least[i], hn::Ge(word[i], hn::Set(df, from)), word[i], least[i]);
+    }
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < least.size(); ++i) hn::StoreU(least[i], df, &buckets[at + i * kLanes]);
+  }
+}
+
+// Calls visit(vector) for all of some whole words.
+template <class Visit>
+HWY_INLINE void for_each_vector(std::span<const float> words, Visit visit) {
+  for (size_t first = 0; first < words.size(); first += kWord) {
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kWord; i += kLanes) visit(hn::LoadU(Floats(), &words[first + i]));
+  }
+}
+
+HWY_INLINE size_t count_below(std::span<const float> words, float limit) {
+  const Floats df;
+  size_t count = 0;
+  for_each_vector(
+      words, [&](auto v) HWY_ATTR { count += hn::CountTrue(df, hn::Lt(v, hn::Set(df, limit))); });
+  return count;
+}
+
+// Bisects for a limit that leaves `count` of the buckets below it, or a few more.
+HWY_INLINE float bisect(std::span<const float> keys, size_t count, float from, float to,
+                        std::span<float> buckets) {
+  const Floats df;
+  fold(keys, from, to, buckets);
+  const size_t enough = count + count / 8 + 2;
+  if (count_below(buckets, to) <= enough) return to;
+  auto least = hn::Inf(df);
+  auto most = hn::Neg(least);
+  for_each_vector(buckets, [&](auto v) HWY_ATTR {
+    least = hn::Min(least, v);
+    most = hn::MaskedMaxOr(most, hn::Lt(v, hn::Set(df, to)), most, v);
+  });
+  float low = hn::ReduceMin(df, least);
+  float high = hn::ReduceMax(df, most);
+  constexpr int kMaxPasses = 24;  // Equal keys cannot be parted.
+  for (int pass = 0; pass < kMaxPasses && low < high; ++pass) {
+    const float middle = low / 2 + high / 2;
+    const size_t below = count_below(buckets, middle);
+    if (below < count) {
+      low = middle;
+    } else {
+      to = high = middle;
+      if (below <= enough) break;
     }
   }
+  return to;
 }
 
 // Finds a limit such that [from, limit) holds `count` keys or a few more. It bisects, since a pass
 // that only counts is far cheaper than one that moves keys; and it does so on buckets, four for
 // each key wanted, since few of those keys will share one.
 float narrow(std::span<const float> keys, size_t count, float from, float to, float* room) {
-  const Floats df;
-  const hn::RebindToSigned<Floats> di;
-  const std::span buckets(room, hwy::RoundUpTo(std::min(4 * count, keys.size()), kWord));
-  fold(keys, from, to, buckets);
-  auto least = hn::Inf(df);
-  auto most = hn::Neg(least);
-  size_t held = 0;
-  for (size_t i = 0; i < buckets.size(); i += hn::Lanes(df)) {
-    const auto v = hn::LoadU(df, &buckets[i]);
-    const auto in = hn::Lt(v, hn::Set(df, to));
-    least = hn::Min(least, v);
-    most = hn::MaskedMaxOr(most, in, most, v);
-    held += hn::CountTrue(df, in);
-  }
-  float low = hn::ReduceMin(df, least);
-  float high = hn::ReduceMax(df, most);
-  constexpr int kMaxPasses = 24;  // Equal keys cannot be parted.
-  for (int pass = 0; pass < kMaxPasses && held > count + count / 8 + 2 && low < high; ++pass) {
-    const float middle = low / 2 + high / 2;
-    auto counts = hn::Zero(di);
-    for (size_t i = 0; i < buckets.size(); i += hn::Lanes(df)) {
-      const auto in = hn::Lt(hn::LoadU(df, &buckets[i]), hn::Set(df, middle));
-      counts = hn::Sub(counts, hn::VecFromMask(di, hn::RebindMask(di, in)));
-    }
-    const auto below = static_cast<size_t>(hn::ReduceSum(di, counts));
-    if (below < count) {
-      low = middle;
-    } else {
-      to = high = middle;
-      held = below;
-    }
-  }
-  return to;
+  const size_t buckets = hwy::RoundUpTo(std::min(4 * count, keys.size()), kWord);
+  if (buckets != kWord) return bisect(keys, count, from, to, {room, buckets});
+  std::array<float, kWord> in_registers;
+  return bisect(keys, count, from, to, in_registers);
 }
 
-// Calls visit(key, position) for each key in [from, to).
-template <class Visit>
-HWY_INLINE void for_each_within(std::span<const float> keys, float from, float to, Visit visit) {
-  const Floats df;
-  std::array<float, kWord> spare;
-  for (size_t first = 0; first < keys.size(); first += kWord) {
-    const float* word = word_at(keys, first, spare.data());
-    uint64_t found = 0;
-    HWY_UNROLL(8)
-    for (size_t i = 0; i < kWord; i += hn::Lanes(df)) {
-      const auto v = hn::LoadU(df, word + i);
-      found |=
-          hn::BitsFromMask(df, hn::And(hn::Ge(v, hn::Set(df, from)), hn::Lt(v, hn::Set(df, to))))
-          << i;
-    }
-    for_each_bit(found, [&](uint32_t i) { visit(word[i], first + i); });
-  }
-}
-
-// Writes each key in [from, to) above its position, as an integer that sorts as the float does.
-size_t collect(std::span<const float> keys, float from, float to, uint64_t* packed) {
-  size_t n = 0;
-  for_each_within(keys, from, to, [&](float key, size_t position) {
-    const auto bits = std::bit_cast<int32_t>(key);
-    const uint64_t sortable =
-        static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
-    packed[n++] = sortable << 32 | position;
-  });
-  return n;
-}
-
+// Writes the positions of the keys in [from, to), and may write up to kLanes more. A loop over each
+// word's hits would mispredict, which costs more than compressing one array.
 size_t locate(std::span<const float> keys, float from, float to, uint32_t* positions) {
+  const Floats df;
+  const hn::RebindToUnsigned<Floats> du;
   size_t n = 0;
-  for_each_within(keys, from, to, [&](float /*key*/, size_t at) { positions[n++] = at; });
+  for (size_t first = 0; first < keys.size(); first += kWord) {
+    const Word word = word_at(keys, first);
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < word.size(); ++i) {
+      const auto in = hn::And(hn::Ge(word[i], hn::Set(df, from)), hn::Lt(word[i], hn::Set(df, to)));
+      const auto all = hn::Iota(du, first + i * kLanes);
+      hn::StoreU(hn::Compress(all, hn::RebindMask(du, in)), du, positions + n);
+      n += hn::CountTrue(df, in);
+    }
+  }
   return n;
 }
 
@@ -129,7 +139,6 @@ HWY_AFTER_NAMESPACE();
 namespace faiss_aps::scan {
 
 HWY_EXPORT(narrow);
-HWY_EXPORT(collect);
 HWY_EXPORT(locate);
 
 void Selection::reset(std::span<const float> keys) {
@@ -162,8 +171,15 @@ std::span<const uint32_t> Selection::unsorted(std::span<const float> keys, size_
 
 std::span<const uint32_t> Selection::next(size_t count, float limit) {
   limit = narrowed(count, limit);
-  const size_t n = HWY_DYNAMIC_DISPATCH(collect)(keys_, done_below_, limit, packed_.data());
+  const size_t n = HWY_DYNAMIC_DISPATCH(locate)(keys_, done_below_, limit, positions_.data());
   done_below_ = std::max(done_below_, limit);
+  // Each key goes above its position, as an integer that sorts as the float does.
+  for (size_t i = 0; i < n; ++i) {
+    const auto bits = std::bit_cast<int32_t>(keys_[positions_[i]]);
+    const uint64_t sortable =
+        static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U);
+    packed_[i] = sortable << 32 | positions_[i];
+  }
   hwy::VQSort(packed_.data(), n, hwy::SortAscending());
   for (size_t i = 0; i < n; ++i) positions_[i] = static_cast<uint32_t>(packed_[i]);
   return {positions_.data(), n};
