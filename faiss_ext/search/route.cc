@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <new>
 
 #include "faiss_ext/error.h"
 #include "faiss_ext/runtime/parallel.h"
@@ -117,7 +118,8 @@ void Route::ask_router(size_t count) {
 }
 
 void Route::append(size_t list, float distance2) {
-  Cell& cell = cells_.emplace_back(store_.shapes().cell(list, distance2, length_));
+  // Made in place: copying a cell would stall until each of its fields had been stored.
+  Cell& cell = *new (&cells_.emplace_back()) Cell(store_.shapes().cell(list, distance2, length_));
   const Centroids& centroids = store_.centroids();
   if (with_gaps_)
     cell.gap2 = scan::squared_distance(centroids[list], centroids[cells_[0].list], centroids.d());
