@@ -128,14 +128,16 @@ HWY_INLINE void add_products(const uint8_t* row, const Quantised* queries, size_
 }
 
 template <size_t kQueries>
-HWY_INLINE void multiply(const Router::Table& table, const Quantised* queries, float* out) {
+HWY_INLINE void multiply(const Router::Table& table, const Quantised* queries, bool backwards,
+                         float* out) {
   const Floats df;
   const Sums di;
   const hn::Repartition<int16_t, Sums> d16;
   constexpr size_t kLanes = hn::MaxLanes(di);
   // As many registers of centroids as leave room for all the sums.
   constexpr size_t kWide = std::min(Router::kTile / kLanes, HWY_REGISTERS / 2 / kQueries);
-  for (size_t first = 0; first < table.padded; first += kWide * kLanes) {
+  for (size_t done = 0; done < table.padded; done += kWide * kLanes) {
+    const size_t first = backwards ? table.padded - done - kWide * kLanes : done;
     const size_t lane = first % Router::kTile;
     const uint8_t* row = &table.levels[4 * ((first - lane) * table.quads + lane)];
     std::array<hn::Vec<Sums>, kQueries * kWide> sums;
@@ -171,10 +173,13 @@ HWY_INLINE void multiply(const Router::Table& table, const Quantised* queries, f
 }
 
 void estimate_all(const Router::Table& table, size_t n, const Quantised* queries, float* out) {
+  // Every other pass runs backwards, and so starts with what the last one left in the cache.
+  thread_local bool backwards = false;
+  backwards = !backwards;
   if (n == 1) {
-    multiply<1>(table, queries, out);
+    multiply<1>(table, queries, backwards, out);
   } else {
-    multiply<Router::kBatch>(table, queries, out);
+    multiply<Router::kBatch>(table, queries, backwards, out);
   }
 }
 
