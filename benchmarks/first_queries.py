@@ -174,6 +174,30 @@ def mixed(names: list[str]) -> None:
                     row(name, f"{share:.0%}", target, *(judged(r, target - 0.02) for r in kinds))
 
 
+def rare(names: list[str], processes: int = 10) -> None:
+    targets = TARGETS[:3]
+    header(
+        f"Recall at k = 1 of a tenth of unlike queries: the mean of {processes} processes (and the "
+        "lowest), each with another order",
+        *("Unlike queries", *map(str, targets)),
+    )
+    for name in names or UNLIKE:
+        unlike, ordinary = load_case(name).truth, load_case(SETS[name].folder).truth
+        count, means = len(unlike.queries), np.empty((len(targets), processes))
+        with loaded(name) as ours:
+            for at, seed in np.ndindex(means.shape):
+                rng = np.random.default_rng(seed)
+                order, is_unlike = rng.permutation(count), rng.permutation(count) < count / 10
+                queries = np.where(
+                    is_unlike[:, None], unlike.queries[order], ordinary.queries[order]
+                )
+                with ours.forked():
+                    labels = singly(ours, 1, target=targets[at])(queries).labels
+                means[at, seed] = unlike[order[is_unlike]].recalls(labels[is_unlike]).mean()
+        rows = zip(targets, means, strict=True)
+        row(name, *(f"{judged(own, t - 0.02)} ({own.min():.3f})" for t, own in rows))
+
+
 def after_histories(name: str) -> Iterator[tuple[str, Values]]:
     """Yield each history with the recalls after it. No scored query has been met before."""
     case, ordinary = load_case(name), load_case(SETS[name].folder).truth
@@ -399,6 +423,7 @@ def main() -> None:
         "fresh": fresh,
         "front-ends": front_ends,
         "mixed": mixed,
+        "rare": rare,
         "histories": histories,
         "confirmed": lambda names: confirmed(names, arguments.baseline),
         "warm-up": warm_up,

@@ -105,6 +105,14 @@ class Controller : public testing::Test {
     index_->add_with_ids(static_cast<idx_t>(count), base_[first], ids_from(first, count).data());
   }
 
+  // Gives each ordinary query its own amount of noise, up to `most`. None may have been served.
+  void roughen_ordinary(float most) {
+    for (size_t row = 0; row < kPool; ++row) {
+      const float noise = most * static_cast<float>(random_() % 100) / 100;
+      for (size_t j = 0; j < kD; ++j) pools_[kOrdinary][row][j] += noise * normal_(random_);
+    }
+  }
+
   void reload() { index_ = loaded(saved(*index_)); }
   void calibrate_on_unlike() { calibrate(index_.get(), 1000, pools_[kUnlike][kPool - 1000]); }
 
@@ -168,6 +176,23 @@ TEST_F(Controller, EachSortOfAMixtureGetsTheTargetLessTwoPoints) {
     for (const Sort sort : {kOrdinary, mix[kUnlike] > 0 ? kUnlike : kCopy})
       EXPECT_GE(cli::mean(recalls(served, sort)), kTarget - 0.02) << mix[0] << " " << +sort;
   }
+}
+
+TEST_F(Controller, ATenthOfUnlikeQueriesIsServedForOneNeighbourInEveryProcess) {
+  const std::vector<uint8_t> file = saved(*index_);
+  for (int process = 0; process < 8; ++process) {
+    index_ = loaded(file);
+    const History served = serve(8000, {0.9, 0.1, 0}, 1);
+    EXPECT_GE(cli::mean(recalls(served, kUnlike)), kTarget - 0.02) << process;
+    EXPECT_GE(cli::mean(recalls(served, kOrdinary)), kTarget - 0.02) << process;
+  }
+}
+
+// Their signatures have moved and widened a little, as those of a mixture do.
+TEST_F(Controller, QueriesOfOneWiderSortStayUnderTheUpperBound) {
+  roughen_ordinary(0.4F);
+  const History served = serve(4000, kAllOrdinary, 10, at(0.8F));
+  EXPECT_TRUE(keeps_promise(recalls(std::span(served).subspan(1000)), 0.8));
 }
 
 TEST_F(Controller, ConfirmsWithinAThousandQueriesAtABoundedCost) {

@@ -129,7 +129,9 @@ void Outcomes::add(std::span<const RequiredThreshold> query) {
 
 void Outcomes::add(std::span<const RequiredThreshold> query, Reach reach) {
   if (query.empty()) return;
-  reserve_sparingly(required, kMaxNeeds);
+  reserve_sparingly(required, std::min(query.size(), kMaxNeeds));
+  reserve_sparingly(depths, 1);
+  reserve_sparingly(beyond, 1);
   add(query);
   const auto own = std::span(required).last(counts.back());
   // What the replay failed to find, the search found at its own threshold.

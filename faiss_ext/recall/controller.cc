@@ -42,7 +42,7 @@ AuditedRecall summarise(const Evidence& evidence, const Plan& plan) {
       evidence.outcomes.recalls({plan.verdict.odd_threshold - plan.caution, epsilon});
   Mean sum;
   for (size_t i = 0; i < recalls.size(); ++i) {
-    if (dot(plan.verdict.weights, evidence.signatures[i]) > plan.verdict.edge) recalls[i] = odd[i];
+    if (plan.verdict.is_odd(evidence.signatures[i])) recalls[i] = odd[i];
     sum.add(recalls[i]);
   }
   std::ranges::sort(recalls);

@@ -29,8 +29,10 @@ struct Verdict {
   /// Adds this to all of its thresholds.
   void move(float thresholds);
 
+  bool is_odd(const Signature& signature) const { return dot(weights, signature) > edge; }
+
   float threshold_for(const Signature& signature) const {
-    const float threshold = dot(weights, signature) > edge ? odd_threshold : setting.threshold;
+    const float threshold = is_odd(signature) ? odd_threshold : setting.threshold;
     return threshold > kMinThreshold ? threshold : -kInfinity;
   }
 };
