@@ -56,7 +56,7 @@ class Aps(Contender):
 
     @staticmethod
     def settings(rows: int, d: int) -> Sequence[Any]:
-        return ["Maintain,IVF,APS"]
+        return ["Maintain,IVF,APS,Links", "Maintain,IVF,APS"]
 
     def build(self, base: Matrix) -> None:
         import faiss_aps
@@ -80,13 +80,18 @@ class Aps(Contender):
         return [(self.index.search, (query[None], self.k)) for query in queries]
 
 
-class Faiss(Contender):
+class FastScan(Contender):
+    depths = (2, 4, 10, 25)
+
+    @staticmethod
+    def settings(rows: int, d: int) -> Sequence[Any]:
+        few, many = list_counts(rows)
+        shapes = ((few, 2, "fs"), (many, 2, "fs"), (few, 4, "fs"), (few, 4, "fsr"))
+        return [f"IVF{lists},PQ{d // width}x4{kind},RFlat" for lists, width, kind in shapes]
+
     def build(self, base: Matrix) -> None:
         index = faiss.index_factory(base.shape[1], self.setting, faiss_metric(self.metric))
-        if isinstance(index, faiss.IndexHNSW):
-            index.hnsw.efConstruction = 64
-        else:
-            faiss.extract_index_ivf(index).cp.max_points_per_centroid = 50
+        faiss.extract_index_ivf(index).cp.max_points_per_centroid = 50
         index.train(base[:150_000])
         index.add(base)
         faiss.write_index(index, self.path)
@@ -97,12 +102,8 @@ class Faiss(Contender):
     def tune(self, k: int, effort: float, depth: float, threads: int) -> None:
         self.k = k
         faiss.omp_set_num_threads(threads)
-        if isinstance(self.index, faiss.IndexHNSW):
-            self.index.hnsw.efSearch = effort
-        else:
-            faiss.extract_index_ivf(self.index).nprobe = effort
-        if isinstance(self.index, faiss.IndexRefine):
-            self.index.k_factor = depth
+        faiss.extract_index_ivf(self.index).nprobe = effort
+        self.index.k_factor = depth
 
     def search(self, queries: Matrix) -> Labels:
         return np.asarray(self.index.search(queries, self.k)[1])
@@ -111,90 +112,6 @@ class Faiss(Contender):
         self.out = np.empty(self.k, np.float32), np.empty(self.k, np.int64)
         out = [faiss.swig_ptr(array) for array in self.out]
         return [(self.index.search_c, (1, faiss.swig_ptr(q), self.k, *out)) for q in queries]
-
-
-class FastScan(Faiss):
-    depths = (2, 4, 10, 25)
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        few, many = list_counts(rows)
-        shapes = ((few, 2, "fs"), (many, 2, "fs"), (few, 4, "fs"), (few, 4, "fsr"))
-        return [f"IVF{lists},PQ{d // width}x4{kind},RFlat" for lists, width, kind in shapes]
-
-
-class RaBitQFastScan(Faiss):
-    depths = (3, 8, 20)
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        return [f"RR{d},IVF{lists},RaBitQfs,RFlat" for lists in list_counts(rows)]
-
-
-class Panorama(Faiss):
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        return [f"PCA{d},IVF{list_counts(rows)[1]},FlatPanorama{4 if d < 256 else 8}"]
-
-    def build(self, base: Matrix) -> None:
-        if not self.is_l2:
-            raise NotImplementedError("the PCA that it needs does not keep inner products")
-        super().build(base)
-
-
-class FaissHnsw(Faiss):
-    effort_from_k = True
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        return ["HNSW24"]
-
-
-class Scann(Contender):
-    depths = (2, 4, 10, 25)
-    soar: ClassVar[dict[str, float]] = {}
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        few, many = list_counts(rows)
-        return [(few, 2), (many, 2), (few, 4)]
-
-    def build(self, base: Matrix) -> None:
-        from scann import scann_ops_pybind as scann
-
-        leaves, width = self.setting
-        tree = {"quantize_centroids": True, "spherical": self.metric == "cosine", **self.soar}
-        anisotropy = 0.2 if self.metric == "cosine" else math.nan
-        builder = scann.builder(base, 10, "squared_l2" if self.is_l2 else "dot_product")
-        builder = builder.tree(leaves, 1, training_sample_size=50 * leaves, **tree)
-        builder = builder.score_ah(width, anisotropy, training_sample_size=20_000)
-        builder.reorder(100).build().serialize(str(self.folder), relative_path=True)
-
-    def load(self, d: int) -> None:
-        from scann import scann_ops_pybind as scann
-
-        self.index = scann.load_searcher(str(self.folder)).searcher
-        self.index.set_num_threads(2)
-
-    def search(self, queries: Matrix) -> Labels:
-        knobs = (self.k, self.depth, self.effort, self.threads > 1, 128)
-        return np.asarray(self.index.search_batched(queries, *knobs)[0], np.int64)
-
-    def singly(self, queries: Matrix) -> Calls:
-        return [(self.index.search, (q, self.k, self.depth, self.effort)) for q in queries]
-
-
-class Soar(Scann):
-    soar: ClassVar[dict[str, float]] = {"soar_lambda": 1.5, "overretrieve_factor": 2}
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        return [(lists, 2) for lists in list_counts(rows)]
-
-    def build(self, base: Matrix) -> None:
-        if self.is_l2:
-            raise NotImplementedError("it takes inner products only")
-        super().build(base)
 
 
 class RabitqIvf(Contender):
@@ -274,40 +191,6 @@ class RabitqHnsw(RabitqIvf):
         self.index = rabitqlib.HnswIndex.load(self.path)
 
 
-class Hnswlib(Contender):
-    effort_from_k = True
-
-    @staticmethod
-    def settings(rows: int, d: int) -> Sequence[Any]:
-        return [16]
-
-    def _empty(self, d: int) -> Any:
-        import hnswlib
-
-        return hnswlib.Index("l2" if self.is_l2 else "ip", d)
-
-    def build(self, base: Matrix) -> None:
-        index = self._empty(base.shape[1])
-        index.init_index(len(base), M=self.setting, ef_construction=64)
-        index.add_items(base)
-        index.save_index(self.path)
-
-    def load(self, d: int) -> None:
-        self.index = self._empty(d)
-        self.index.load_index(self.path)
-
-    def tune(self, k: int, effort: float, depth: float, threads: int) -> None:
-        self.k = k
-        self.index.set_ef(effort)
-        self.index.set_num_threads(threads)
-
-    def search(self, queries: Matrix) -> Labels:
-        return np.asarray(self.index.knn_query(queries, self.k)[0], np.int64)
-
-    def singly(self, queries: Matrix) -> Calls:
-        return [(self.index.knn_query, (query, self.k)) for query in queries]
-
-
 class Svs(Contender):
     """Vamana on 16-bit floats. Its LVQ and LeanVec codes run on Intel processors only."""
 
@@ -315,7 +198,7 @@ class Svs(Contender):
 
     @staticmethod
     def settings(rows: int, d: int) -> Sequence[Any]:
-        return [32]
+        return [32, 64]
 
     def _parts(self) -> list[str]:
         return [str(self.folder / part) for part in ("config", "graph", "data")]
@@ -350,15 +233,9 @@ class Svs(Contender):
 
 # The usual winners come first, so that the sweeps of the others can be cut short.
 PEERS: dict[str, type[Contender]] = {
-    "FAISS PQ4 FastScan": FastScan,
-    "rabitqlib IVF": RabitqIvf,
-    "ScaNN": Scann,
-    "ScaNN SOAR": Soar,
     "rabitqlib SymphonyQG": SymphonyQg,
+    "rabitqlib IVF": RabitqIvf,
+    "FAISS PQ4 FastScan": FastScan,
     "rabitqlib HNSW": RabitqHnsw,
-    "FAISS RaBitQ FastScan": RaBitQFastScan,
     "SVS Vamana": Svs,
-    "FAISS HNSW": FaissHnsw,
-    "hnswlib": Hnswlib,
-    "FAISS Panorama": Panorama,
 }

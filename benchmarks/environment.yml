@@ -17,6 +17,5 @@ dependencies:
       - ray
       - safetensors
       - scalable-vs
-      - scann
       - sqlite-vec
       - tokenizers==0.23.*

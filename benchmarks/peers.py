@@ -34,6 +34,7 @@ MODES = {"single": (True, 1), "batch": (False, 1), f"batch, {CORES} threads": (F
 OURS = "faiss-aps"
 SWEEP_QUERIES = 300
 RACE_QUERIES = 1000
+EMBEDDINGS = ["text", "headwords", "spans", "passages", "terms"]
 NEAR = 1.3  # A peer races if its sweep is within this factor of the fastest.
 HOPELESS = 4  # A sweep ends at this factor of the fastest so far.
 
@@ -138,16 +139,16 @@ def sweep(worker: Worker, curve: Curve, truth: Truth, before: list[Curve]) -> Cu
 
 
 def sweep_all(case: Case, peers: list[str], builds: dict[str, list[float]]) -> list[Curve]:
+    """Return the curves that are on disk, after sweeping those of `peers` that are not."""
     truth, curves = case.truth[:SWEEP_QUERIES], list[Curve]()
-    for peer in peers:
+    for peer in PEERS:
         for setting in PEERS[peer].settings(*case.base.shape):
             folder = folder_of(case.name, peer, setting)
             saved = folder / f"curves-{case.name}.json"
+            if not saved.exists() and peer not in peers:
+                continue
             if not saved.exists():
                 with Worker(case.name, peer, setting) as worker:
-                    if isinstance(refusal := worker.opened.exception(), NotImplementedError):
-                        print(f"{peer} is left out on {case.name}: {refusal}", flush=True)
-                        break
                     own: list[Curve] = []
                     for k, depth in product(KS, PEERS[peer].depths):
                         columns = {
@@ -176,20 +177,23 @@ class Cell:
     recall: float
     mode: str
     ours: float
+    lists: float  # ours without links, at the same target
     peer: str
     theirs: float
 
 
-def race(case: Case, ours: Worker, curves: list[Curve]) -> Iterator[Cell]:
+def race(case: Case, ours: Worker, lists: Worker, curves: list[Curve]) -> Iterator[Cell]:
     truth = case.truth[:RACE_QUERIES]
     with ExitStack() as stack:
         workers: dict[Path, Worker] = {}
         for k, target in product(KS, TARGETS):
-            ours.run(case.truth, k, target, 1, "batch")  # The first audits are over after this.
+            for own in (ours, lists):  # The first audits are over after this.
+                own.run(case.truth, k, target, 1, "batch")
             recall = ours.recall(truth, k, target, 1)[0]
             for mode, (single, threads) in MODES.items():
                 column = "single" if single else "batch"
-                runs, scales = [partial(ours.run, truth, k, target, 1, mode)], []
+                runs = [partial(own.run, truth, k, target, 1, mode) for own in (ours, lists)]
+                scales = []
                 near = finalists(curves, k, recall, column)
                 for curve in near:
                     folder = folder_of(case.name, curve.peer, curve.setting)
@@ -201,11 +205,11 @@ def race(case: Case, ours: Worker, curves: list[Curve]) -> Iterator[Cell]:
                     theirs = min(workers[folder].recall(*knobs)[0], max(curve.points["recall"]))
                     scales.append(curve.at(recall, column) / curve.at(theirs, column))
                     runs.append(partial(workers[folder].run, *knobs, mode))
-                own, *others = interleave(runs, pause=0.2 if threads > 1 else 0)
+                linked, plain, *others = interleave(runs, pause=0.2 if threads > 1 else 0)
                 best, peer = min(
                     zip(np.multiply(others, scales), (c.peer for c in near), strict=True)
                 )
-                yield Cell(case.name, k, target, recall, mode, own, peer, float(best))
+                yield Cell(case.name, k, target, recall, mode, linked, plain, peer, float(best))
 
 
 def mean(ratios: list[float]) -> float:
@@ -240,32 +244,37 @@ def frontier(curves: list[Curve]) -> list[tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", default=[*MAIN_SETS, "hog"])
-    parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument(
+        "--sets", nargs="+", default=list(dict.fromkeys([*EMBEDDINGS, *MAIN_SETS, "hog"]))
+    )
+    sweeps = "the peers to sweep; those that were swept before race too"
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS), help=sweeps)
     parser.add_argument("--sweep-only", action="store_true")
+    parser.add_argument("--keep", action="store_true", help="use our indexes of the last run")
     parser.add_argument("--plot", type=Path, help="a picture of recall against throughput")
     arguments = parser.parse_args()
+    for folder in [] if arguments.keep else list((CACHE / "peers").glob(f"*/{OURS}-*")):
+        shutil.rmtree(folder)
     cells: list[Cell] = []
     behind: dict[str, list[float]] = defaultdict(list)
     lines, build_rows = {}, []
     columns = (f"{mode}: {part}" for mode in MODES for part in ("ours", "fastest peer", "ratio"))
-    header("Microseconds per query", "Set", "k", "Recall", *columns)
+    header("Microseconds per query", "Set", "k", "Recall", *columns, "single: ours without links")
     for name in arguments.sets:
         case, builds = Case(name), defaultdict[str, list[float]](list)
         curves = sweep_all(case, arguments.peers, builds)
         if arguments.sweep_only:
             continue
         by_peer = {peer: [c for c in curves if c.peer == peer] for peer in builds}
-        setting = Aps.settings(*case.base.shape)[0]
-        shutil.rmtree(folder_of(name, OURS, setting), ignore_errors=True)
-        with Worker(name, OURS, setting) as ours:
-            raced = list(race(case, ours, curves))
+        settings = Aps.settings(*case.base.shape)
+        with Worker(name, OURS, settings[0]) as ours, Worker(name, OURS, settings[1]) as lists:
+            raced = list(race(case, ours, lists, curves))
             few = case.truth[:RACE_QUERIES]
             own = [
                 (ours.recall(few, KS[0], t, 1)[0], ours.run(few, KS[0], t, 1, "single").seconds)
                 for t in (0.8, 0.9, 0.95, 0.98, 0.99)
             ]
-            build_rows.append((name, ours.opened.result(), builds))
+            build_rows.append((name, [one.opened.result() for one in (ours, lists)], builds))
         lines[name] = {OURS: own} | {peer: frontier(own) for peer, own in by_peer.items()}
         for first in range(0, len(raced), len(MODES)):
             same = raced[first : first + len(MODES)]
@@ -277,9 +286,8 @@ def main() -> None:
                 )
                 for c in same
             )
-            row(
-                name, same[0].k, f"{same[0].recall:.3f}", *(text for part in parts for text in part)
-            )
+            texts = (text for part in parts for text in part)
+            row(name, same[0].k, f"{same[0].recall:.3f}", *texts, f"{1e6 * same[0].lists:.0f}")
             for peer, its in by_peer.items():
                 where = (same[0].k, same[0].recall, "single")
                 behind[peer].append(fastest(its, *where) / fastest(curves, *where))
@@ -287,24 +295,28 @@ def main() -> None:
     if not cells:
         return
 
-    header("The fastest peer's time over ours", "Mode", "Geometric mean", "Least", "Cells lost")
-    for mode in MODES:
-        ratios = [c.theirs / c.ours for c in cells if c.mode == mode]
-        row(mode, f"{mean(ratios):.2f}×", f"{min(ratios):.2f}×", sum(r < 1 for r in ratios))
+    summary = ("Sets", "Mode", "Geometric mean", "Least", "Cells lost", "Ours without links")
+    header("The fastest peer's time over ours", *summary)
+    for sets, mode in product(("embeddings", "all"), MODES):
+        some = [c for c in cells if c.mode == mode and (sets == "all" or c.name in EMBEDDINGS)]
+        if ratios := [c.theirs / c.ours for c in some]:
+            lost = f"{sum(r < 1 for r in ratios)} of {len(ratios)}"
+            gains = [c.lists / c.ours for c in some]
+            plain = f"{mean(gains):.2f}×, at least {min(gains):.2f}×"
+            row(sets, mode, f"{mean(ratios):.2f}×", f"{min(ratios):.2f}×", lost, plain)
     one, two = ([c.ours for c in cells if c.mode == mode] for mode in list(MODES)[1:])
     print(f"\nOurs is {mean(list(np.divide(one, two))):.2f}× as fast on {CORES} threads as on one.")
     header("Single queries, in the sweeps", "Peer", "Time over the fastest peer's", "Cells reached")
     for peer, ratios in behind.items():
         reached = [ratio for ratio in ratios if ratio < math.inf]
         row(peer, f"{mean(reached):.2f}×" if reached else "", f"{len(reached)} of {len(ratios)}")
-    header(
-        "CPU seconds to build and save; a peer's quickest setting", "Set", OURS, *arguments.peers
-    )
+    title = "CPU seconds to build and save; a peer's quickest setting"
+    header(title, "Set", OURS, "without links", *PEERS)
     for name, seconds, builds in build_rows:
         row(
             name,
-            f"{seconds:.1f}",
-            *(f"{min(builds[p]):.0f}" if builds[p] else "" for p in arguments.peers),
+            *(f"{own:.1f}" for own in seconds),
+            *(f"{min(builds[p]):.0f}" if builds[p] else "" for p in PEERS),
         )
     if arguments.plot:
         plot(lines, arguments.plot)

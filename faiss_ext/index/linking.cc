@@ -54,7 +54,7 @@ size_t Linking::link(std::span<const Handle> queue, size_t most, RwLock* lock) {
   std::vector<Handle> vectors(order.size());
   std::ranges::transform(order, vectors.begin(), &std::pair<Position, Handle>::second);
   const std::vector<Node> nodes =
-      plan_links(storage_.store(), searchers_, recall_.controller(), recall_.ways(), vectors);
+      plan_links(storage_.store(), searchers_, recall_.controller(), vectors);
   alone(lock, [&] {
     for (const Node& node : nodes) links.graph.set_links(node.vector, node.links, node.firm);
     for (const Handle vector : vectors) links.graph.mark_linked(vector);

@@ -16,7 +16,8 @@ namespace {
 constexpr float kOcclusion = 1.2F;
 
 // The links are chosen among half as many more neighbours, found at this recall. Those in far lists
-// matter most: at 0.8, walks for unlike queries are twice as long.
+// matter most: at 0.8, walks for unlike queries are twice as long. So they are sought in lists. A
+// walk would miss just those to which links are lacking, and the graph would decay under churn.
 constexpr float kNeighbourRecall = 0.95F;
 // Those that an estimate loses are as good as any others, so the doubtful are not re-ranked.
 constexpr float kNeighbourEpsilon = 0.3F;
@@ -114,8 +115,7 @@ void accept(Node& node, std::span<const std::pair<Handle, Handle>> offers, const
 }  // namespace
 
 std::vector<Node> plan_links(const ListStore& store, SearcherPool& searchers,
-                             probe::Controller& controller, probe::Ways* ways,
-                             std::span<const Handle> vectors) {
+                             probe::Controller& controller, std::span<const Handle> vectors) {
   const Links& links = *store.links();
   const Graph& graph = links.graph;
   std::vector<Node> nodes(vectors.size());
@@ -123,7 +123,6 @@ std::vector<Node> plan_links(const ListStore& store, SearcherPool& searchers,
     CancelScope::check();
     Request request{.wanted = {graph.degree() + graph.degree() / 2},
                     .goal = {kNeighbourRecall},
-                    .ways = ways,
                     .scan = {.max_epsilon = kNeighbourEpsilon}};
     Pruner pruner(store);
     std::vector<Handle> found;

@@ -17,9 +17,8 @@ struct Node {
   std::vector<Handle> links;
 };
 
-/// The new links of these vectors, and of those that are to link back to them. `ways` may be null.
+/// The new links of these vectors, and of those that are to link back to them.
 std::vector<Node> plan_links(const ListStore& store, SearcherPool& searchers,
-                             probe::Controller& controller, probe::Ways* ways,
-                             std::span<const Handle> vectors);
+                             probe::Controller& controller, std::span<const Handle> vectors);
 
 }  // namespace faiss_aps
