@@ -13,6 +13,7 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
       const size_t read = scanner.walk(*walk, frontier_.lists, rule.epsilon(), results);
       next_in_order(scanner, frontier_, read - frontier_.lists, stage_);
       admit(scanner, limits.vectors);
+      limits.min_lists = 0;  // Only a search with no floor walks.
       continue;
     }
     if (results.full() && frontier_.lists >= limits.min_lists) {

@@ -111,12 +111,6 @@ void estimate_rows(const RowTable& table, std::span<const uint32_t> handles,
   const auto row_at = [&](size_t i) {
     return table.rows + handles[std::min(i, handles.size() - 1)] * table.row_bytes;
   };
-  // So many loads in flight cover the latency of memory.
-  constexpr size_t kAhead = 32;
-  const auto fetch = [&](size_t i) {
-    for (size_t at = 0; at < table.row_bytes; at += 64) __builtin_prefetch(row_at(i) + at);
-  };
-  for (size_t i = 0; i < std::min(kAhead, handles.size()); ++i) fetch(i);
 
   const float weight = form.by_direction ? 1 : 2;
   // Rounding the query adds to the error, which shows in tight clusters that lie far apart.
@@ -130,7 +124,6 @@ void estimate_rows(const RowTable& table, std::span<const uint32_t> handles,
     HWY_ALIGN std::array<float, kLanes> factors;
     HWY_ALIGN std::array<float, kLanes> distances;
     for (size_t r = 0; r < kLanes; ++r) {
-      fetch(first + r + kAhead);
       rows[r] = reinterpret_cast<const Row*>(row_at(first + r));
       terms[r] = rows[r]->term;
       factors[r] = rows[r]->f;

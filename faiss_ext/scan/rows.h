@@ -44,7 +44,7 @@ class RowQuery {
   void set(std::span<const float> rotated, bool by_direction);
 
   /// Appends the estimate, its standard error and the handle of each of these rows whose estimate,
-  /// less `margin` errors, is below `bound`.
+  /// less `margin` errors, is below `bound`. It prefetches nothing.
   void estimate(const RowTable& table, std::span<const uint32_t> handles, float margin, float bound,
                 Shortlist& out) const;
 

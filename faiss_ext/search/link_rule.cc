@@ -64,7 +64,7 @@ void LinkRule::choose_way(probe::Kind kind) {
 void LinkRule::start() {
   setting_ = plan_.setting_for({});
   next_ = Step::look;
-  lists_before_ = 0;
+  lists_before_.reset();
 }
 
 float LinkRule::epsilon() const { return walks() ? setting_.epsilon : lists_.epsilon(); }
@@ -110,11 +110,11 @@ bool LinkRule::choose(probe::Scanner& scanner, const probe::Results& results,
       return found.rank != probe::kUnrouted && found.rank >= lists_before_;
     };
     if (plan_.caution < kBand ||
-        (lists_before_ > 0 && std::ranges::none_of(results.held(), is_new)))
+        (lists_before_ && std::ranges::none_of(results.held(), is_new)))
       return false;
     // Until audits have set the threshold, the bound says little of what these queries need.
     const size_t done = scanner_.walker().estimated() / kEstimatesPerList + frontier.lists;
-    if (lists_before_ > 0 && done + count > plan_.max_lists &&
+    if (lists_before_ && done + count > plan_.max_lists &&
         (ways_ == nullptr || plan_.verdict.known >= probe::Evidence::kMinAudits))
       return false;
   }
@@ -159,7 +159,7 @@ probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted)
     // A walk that starts in its list would meet it for sure.
     const float depth =
         walker.depth_of(seen.neighbour.position)
-            .value_or(std::max(walker.depth(), Walker::depth_for(size_t{seen.neighbour.rank} + 1)));
+            .value_or(std::max(walker.depth(), walker.depth_for(size_t{seen.neighbour.rank} + 1)));
     thresholds.push_back(threshold_at(depth));
     if (wanted.is_range() || thresholds.back() < own || met++ < held) continue;
     bound = std::max(bound, seen.neighbour.distance);

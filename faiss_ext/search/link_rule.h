@@ -65,7 +65,7 @@ class LinkRule final : public probe::StopRule {
   Step next_ = Step::done;
   double own_work_ = 0;  // this and the next are of an audit's walk, where its query would stop
   size_t own_estimates_ = 0;
-  size_t lists_before_ = 0;  // the latest stage
+  std::optional<size_t> lists_before_;  // the latest stage
 };
 
 }  // namespace faiss_aps

@@ -114,10 +114,14 @@ void ListScanner::take_walked(std::span<const Walker::Candidate> found, probe::R
   slots_.resize(std::max(slots_.size(), store_.ivf().nlist));
   for (const Walker::Candidate& next : found) {
     const uint32_t list = next.position.list;
-    if (slots_[list] < open_.size() && open_[slots_[list]].view.list == list) continue;
-    slots_[list] = open_.size();
-    open_.push_back({store_.open(list), probe::kUnrouted, results.bound()});
-    prefetch_ends(open_.back().view);
+    if (slots_[list] >= open_.size() || open_[slots_[list]].view.list != list) {
+      slots_[list] = open_.size();
+      open_.push_back({store_.open(list), probe::kUnrouted, results.bound()});
+      prefetch_ends(open_.back().view);
+    }
+    // Finding a vector's page takes longer than loading it, so all pages are asked for at once.
+    const ListView& view = open_[slots_[list]].view;
+    if (next.position.offset < view.size) __builtin_prefetch(view.code(next.position.offset), 0, 2);
   }
   scattered_.clear();
   for (uint32_t slot = first; slot < open_.size(); ++slot) {

@@ -16,6 +16,9 @@ constexpr float kFirstDepth = 2;
 constexpr float kPerError = 0.6F;
 constexpr float kPerDoubling = 0.6F;
 
+// A walk starts from so many vectors. More save rounds, and take as long as they save.
+constexpr size_t kSeeds = 64;
+
 // A round takes so many vectors and a share of those before it, so that their loads overlap.
 constexpr size_t kMinRound = 3;
 constexpr size_t kWantedPerPick = 16;
@@ -23,12 +26,14 @@ constexpr size_t kFollowedPerPick = 4;
 
 }  // namespace
 
-// More lists find little that links do not, so they stay a small part of a walk's work. They are
+// Whole lists find little that links do not, so they stay a small part of a walk's work. They are
 // for answers to which no link leads.
-float Walker::depth_for(size_t lists) {
-  constexpr float kOfOneList = 5;
+float Walker::depth_for(size_t lists) const {
+  constexpr float kAtUsualList = 5;
+  constexpr float kUsualList = 256;
   constexpr float kPerListDoubling = 1.3F;
-  return kOfOneList + kPerListDoubling * std::log2(static_cast<float>(lists));
+  const float vectors = static_cast<float>(lists) * route_.setup().mean_size;
+  return kAtUsualList + kPerListDoubling * std::log2(vectors / kUsualList);
 }
 
 Walker::Walker(const ListStore& store, Route& route)
@@ -53,14 +58,16 @@ void Walker::begin(std::span<const float> rotated_query, const Options& options)
     done_ = met_;
   }
 
-  // The first lists, or enough of them to show how near the best vectors are.
-  while (lists_ < route_.setup().lists &&
-         (lists_ < options.scanned || met_ < 2 * options.capacity)) {
-    meet(links_.in(route_.nearest(++lists_).back().list));
-    estimate(0, kInfinity);
-    if (lists_ <= options.scanned) scanned_ = entries_.size;
+  for (const Cell& cell : route_.nearest(options.scanned)) meet(links_.in(cell.list));
+  lists_ = options.scanned;
+  estimate(0, kInfinity);
+  scanned_ = entries_.size;
+  const size_t seeds = std::max(kSeeds, 2 * options.capacity);
+  for (size_t rank = lists_; rank < route_.setup().lists && met_ < seeds; ++rank) {
+    const std::span<const Handle> all = links_.in(route_.nearest(rank + 1).back().list);
+    meet(all.first(std::min(all.size(), seeds - met_)));
   }
-  if (options.scanned == 0) scanned_ = 0;
+  estimate(0, kInfinity);
   const auto errors = std::span(entries_.error).first(entries_.size);
   unit_ = std::max(std::reduce(errors.begin(), errors.end()) / std::max<float>(1, errors.size()),
                    std::numeric_limits<float>::min());
@@ -81,6 +88,12 @@ void Walker::meet(std::span<const Handle> vectors) {
     *next = vector;
     next += ~word >> vector % 64 & 1;
     seen[vector / 64] = word | uint64_t{1} << vector % 64;
+  }
+  // Their rows load while the rest of the round is met.
+  for (const Handle* fresh = &order_[met_]; fresh < next; ++fresh) {
+    for (size_t at = 0; at < table_.row_bytes; at += 64) {
+      __builtin_prefetch(table_.rows + *fresh * table_.row_bytes + at);
+    }
   }
   met_ = next - order_.data();
 }

@@ -1,6 +1,6 @@
-// One query's walk along the links. It starts from the vectors of the nearest list. Each round
-// follows the links of the best vectors whose links it has not followed yet, or starts from one
-// more list.
+// One query's walk along the links. It starts from a few vectors of the nearest list. Each round
+// follows the links of the best vectors whose links it has not followed yet, or takes in more
+// lists.
 //
 // The rounds are the same for any setting. Each has a depth, which grows as its vectors fall behind
 // the best and as work is done, and a setting only says at which depth to stop.
@@ -52,8 +52,8 @@ class Walker {
   /// The least depth at which this vector would have been met. Nothing if it has not been.
   std::optional<float> depth_of(Position position) const;
   bool has_seen(Position position) const { return is_seen(links_.at(position)); }
-  /// The depth from which a walk starts in so many lists.
-  static float depth_for(size_t lists);
+  /// The depth from which a walk takes in so many whole lists.
+  float depth_for(size_t lists) const;
 
   /// Whether it has stopped short, as all lists would be read sooner.
   bool gave_up() const { return estimated() > store_.shapes().vectors() / 2; }
