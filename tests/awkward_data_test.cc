@@ -3,6 +3,7 @@
 #include <random>
 
 #include "tests/maintained.h"
+#include "tests/walking.h"
 
 namespace faiss_aps::test {
 namespace {
@@ -103,6 +104,13 @@ TEST_P(AwkwardData, ArrivingInSmallBatchesUnderMaintenance) {
   for (size_t first = 0; first < data_.base.rows; first += 200) index->add(200, data_.base[first]);
   EXPECT_TRUE(maintain(index.get()).finished);
   expect_promise(*index);
+}
+
+TEST_P(AwkwardData, AlongLinks) {
+  for (const auto metric : {faiss::METRIC_L2, faiss::METRIC_INNER_PRODUCT}) {
+    data_.metric = metric;
+    expect_promise(*walking(data_, "IVF32,APS0.9,Links16"));
+  }
 }
 
 TEST_P(AwkwardData, InCodesWithReranking) {

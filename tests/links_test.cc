@@ -4,13 +4,14 @@
 #include <faiss/impl/io.h>
 #include <faiss/index_io.h>
 
+#include <map>
 #include <random>
 #include <set>
 #include <thread>
 
 #include "api/layout.h"
-#include "faiss_ext/index/core.h"
 #include "tests/maintained.h"
+#include "tests/walking.h"
 
 namespace faiss_aps::test {
 namespace {
@@ -19,24 +20,6 @@ using testing::HasSubstr;
 
 constexpr size_t kD = 96;
 constexpr size_t kRows = 20'000;
-
-// Makes lists look so costly that every search walks, until the next calibration.
-void force_walks(const IndexPtr& index) {
-  Recall& recall = adaptive(index).core().recall;
-  ASSERT_NE(recall.ways(), nullptr);
-  probe::Ways::State state = recall.ways()->state();
-  state.choices.clear();
-  for (probe::WayCosts& row : state.model.costs) {
-    for (size_t cell = 0; cell < row.logs.size(); cell += 2) row.logs[cell] = 30;
-  }
-  recall.restore(std::move(state));
-}
-
-IndexPtr walking(const Data& data, const std::string& description = "IVF128,APS,Links") {
-  IndexPtr index = build(data, description);
-  force_walks(index);
-  return index;
-}
 
 // One Gaussian blob in `dimensions` of the d: it has no clusters, so lists serve it badly.
 Vectors blob(size_t n, size_t dimensions, uint64_t seed, float spread = 1) {
@@ -56,6 +39,20 @@ double mean_followed(const Answer& answer) {
   double sum = 0;
   for (const QueryStats& stats : answer.stats) sum += static_cast<double>(stats.followed);
   return sum / static_cast<double>(answer.stats.size());
+}
+
+// The ids that each id links to, in order.
+std::map<idx_t, std::vector<idx_t>> links_by_id(const IndexPtr& index) {
+  const ListStore& store = adaptive(index).core().storage.store();
+  const Links& links = *store.links();
+  std::map<idx_t, std::vector<idx_t>> all;
+  for (const Position position : store.positions()) {
+    for (const Handle other : links.graph.links(links.at(position))) {
+      if (other != links.at(position) && links.graph.is_alive(other))
+        all[store.id_at(position)].push_back(store.id_at(links.find(other)));
+    }
+  }
+  return all;
 }
 
 TEST(Links, WalksKeepThePromiseForEachMetricTargetAndK) {
@@ -196,14 +193,8 @@ TEST(Links, RemovalsAloneAreRepaired) {
   force_walks(index);
   const Data left{all.base.slice(0, kLeft), all.queries};
   EXPECT_TRUE(reaches(warm_recalls(*index, left.queries, left.truth(10)), 0.95));
-  const Links& links = *adaptive(index).core().storage.links;
   size_t live = 0;
-  for (const Position position : adaptive(index).core().storage.store().positions()) {
-    const Handle own = links.at(position);
-    live += std::ranges::count_if(links.graph.links(own), [&](Handle other) {
-      return other != own && links.graph.is_alive(other);
-    });
-  }
+  for (const auto& [id, others] : links_by_id(index)) live += others.size();
   EXPECT_GT(live, kLeft * kDefaultLinks * 3 / 4);
 }
 
@@ -214,9 +205,8 @@ TEST(Links, SavingCloningAndALayoutKeepThem) {
   index->remove_ids(faiss::IDSelectorRange(0, 100));
   force_walks(index);
   adaptive(index).learning = false;
-  const Answer before = search(*index, data.queries, 10, SearchParametersAPS());
-  ASSERT_GT(mean_followed(before), 0);
 
+  const Data left{data.base.slice(100, kRows - 100), data.queries};
   faiss::VectorIOWriter layout;
   write_layout(*index, layout);
   faiss::VectorIOReader reader;
@@ -231,15 +221,11 @@ TEST(Links, SavingCloningAndALayoutKeepThem) {
                                IndexPtr(read_layout(reader, kD, next_row))}) {
     EXPECT_EQ(adaptive(copy).links(), 16);
     EXPECT_EQ(statistics(copy.get()).unlinked, 0);
-    const Answer after = search(*copy, data.queries, 10, SearchParametersAPS());
-    EXPECT_NEAR(mean_followed(after) / mean_followed(before), 1, 0.03);
-    EXPECT_TRUE(reaches(
-        Truth(data.base.slice(100, kRows - 100), data.queries, data.metric, 10).recalls([&] {
-          Labels rows = after.labels;
-          for (idx_t& label : rows.values) label -= 100;
-          return rows;
-        }()),
-        0.95));
+    Answer after = search(*copy, data.queries, 10, SearchParametersAPS());
+    EXPECT_TRUE(links_by_id(copy) == links_by_id(index));
+    EXPECT_GT(mean_followed(after), 0);
+    for (idx_t& label : after.labels.values) label -= 100;
+    EXPECT_TRUE(reaches(left.truth(10).recalls(after.labels), 0.95));
   }
   faiss::VectorIOReader plain;
   plain.data = saved(*index);

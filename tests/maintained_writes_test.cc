@@ -108,6 +108,7 @@ TEST_P(Families, RandomOperationsAgreeWithAMap) {
 
 std::vector<Family> families() {
   std::vector<Family> all{{"Maintain,IVF,APS", faiss::METRIC_INNER_PRODUCT},
+                          {"Maintain,IVF,APS,Links8", faiss::METRIC_L2},
                           {"Maintain,IVF8_HNSW8,Flat", faiss::METRIC_L2},
                           {"Maintain,IVF8,SQ8", faiss::METRIC_L2},
                           {"Maintain,IVF8,SQ4", faiss::METRIC_INNER_PRODUCT},

@@ -147,6 +147,10 @@ int main(void) {
   by_buffer(index);
   by_stream(index);
   by_layout(index);
+  REFUSED(faiss_aps_set_links(index, 3, &call), "8 to 128");
+  OK(faiss_aps_set_links(index, 16, &call));
+  CHECK(statistic(index, "bytes.links") > 0 && statistic(index, "unlinked") == 0);
+  by_buffer(index);
   faiss_aps_free(index);
   return 0;
 }

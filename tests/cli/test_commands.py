@@ -30,6 +30,15 @@ def assert_promise(target, index, *options, labels):
     assert target - 0.01 <= recall(ids[1000:], labels[exact(BASE, later)]) <= target + 0.03
 
 
+def test_links_are_built_added_and_removed():
+    built = report("build", "base.npy", "-o", "i", "--index", "Maintain,IVF,APS,Links16")
+    assert built["index"]["links"] == 16
+    assert "links" not in report("upgrade", "i", "--in-place", "--links", 0)["index"]
+    assert report("upgrade", "i", "--in-place", "--links", 32)["index"]["links"] == 32
+    assert_promise(0.95, "i", labels=np.arange(len(BASE)))
+    assert "8 to 128" in refusal("upgrade", "i", "--in-place", "--links", 500)
+
+
 @pytest.mark.parametrize("factory", ["IVF64,APS", "Maintain,IVF,APS", "IVF64,PQ8x4np,APS,Rerank"])
 def test_a_built_index_keeps_its_target_and_its_ids(factory):
     ids = 10**12 + 7 * np.arange(len(BASE))

@@ -25,7 +25,7 @@ constexpr int kD = 4;
 struct File {
   IndexPtr stock;
   std::array<Bytes, 3> sections;  // the kind, the engine's state and the maintainer's
-  Bytes originals;
+  Bytes originals;                // or links
 };
 
 // Most of a state is long tables, which would make each run slow and show nothing new.
@@ -33,6 +33,12 @@ Bytes shortened(const Bytes& section) {
   constexpr size_t kQueries = 60;
   CoreState state = decode_core(section);
   for (probe::Row& row : state.calibration.by_k) row.outcomes.keep_last(kQueries);
+  if (state.ways) {
+    for (probe::Row& row : state.ways->model.calibration.by_k) row.outcomes.keep_last(kQueries);
+    // Lists look so costly that searches walk.
+    for (probe::WayCosts& row : state.ways->model.costs) row.logs = {30, 1, 30, 1, 30, 1};
+    state.ways->choices.clear();
+  }
   for (probe::Evidence& evidence : state.learned.streams) evidence.keep_last(kQueries);
   if (state.fidelity.standing.queries.size() > kQueries)
     state.fidelity.standing.queries.resize(kQueries);
@@ -139,6 +145,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                 good_file("IVF8,PQ2x4np,APS", faiss::METRIC_INNER_PRODUCT, 600),
                                 good_file("IVF8,PQ2x4np,APS,Rerank(SQ8)", faiss::METRIC_L2, 600),
                                 good_file("Maintain,IVF8_HNSW4,APS", faiss::METRIC_L2, 600),
+                                good_file("IVF8,APS,Links8", faiss::METRIC_L2, 600),
                                 good_file("Maintain,IVF8,SQ8", faiss::METRIC_L2, 20)};
   FuzzedDataProvider input(data, size);
   faiss::VectorIOReader reader;

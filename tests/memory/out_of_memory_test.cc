@@ -110,8 +110,8 @@ TEST_F(OutOfMemory, InAnAddToListsThatHaveDetails) {
 }
 
 TEST_F(OutOfMemory, InWrites) {
-  for (const char* description :
-       {"IVF4,APS", "IVF4,SQ8", "IVF4,PQ4x4fs", "IVF4,PQ4x4np", "IVF4,PQ4x4np,APS,Rerank"}) {
+  for (const char* description : {"IVF4,APS", "IVF4,APS,Links8", "IVF4,SQ8", "IVF4,PQ4x4fs",
+                                  "IVF4,PQ4x4np", "IVF4,PQ4x4np,APS,Rerank"}) {
     SCOPED_TRACE(description);
     const IndexPtr start = make(description, true);
     expect_all_or_nothing(*start, [&](faiss::Index& index) { index.add(40, data_.queries[0]); });

@@ -16,7 +16,7 @@ namespace faiss_aps::test {
 namespace {
 
 constexpr std::array kKinds{"Maintain,IVF,APS", "Maintain,IVF4_HNSW8,PQ8x4np,APS,Rerank",
-                            "Maintain,IVF4,SQ8"};
+                            "Maintain,IVF4,SQ8", "Maintain,IVF,APS,Links8"};
 constexpr size_t kD = 16;
 constexpr idx_t kUntouched = 3500;  // too few to train codes on, so that happens among the threads
 constexpr idx_t kBatch = 200;

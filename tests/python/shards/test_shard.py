@@ -35,6 +35,16 @@ def upsert(ids, seed=0):
     return record("upsert", x=mixture(len(ids), seed), ids=np.array(ids))
 
 
+def test_a_shard_with_links_has_them_after_a_restart(tmp_path):
+    layout = Layout(D, "Maintain,IVF,APS,Links16", faiss_aps.METRIC_L2, 1)
+    layout.create(tmp_path)
+    [folder] = layout.folders(tmp_path)
+    Shard(folder, 1).write(upsert(range(2000)))
+    statistics = Shard(folder, 1).read("statistics", ((), {}))
+    assert statistics.bytes.links > 2000 * 16 * 4
+    assert statistics.unlinked == 0
+
+
 def test_random_writes_survive_restarts_and_snapshots(folder, monkeypatch):
     monkeypatch.setattr(_journal, "LEAST_BYTES_BETWEEN_SNAPSHOTS", 100_000)
     rng = np.random.default_rng(8)
