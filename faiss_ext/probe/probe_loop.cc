@@ -10,9 +10,7 @@ const Frontier& ProbeLoop::run(Scanner& scanner, StopRule& rule, Limits limits, 
   for (bool more = true; more && !frontier_.capped;) {
     stage_.clear();
     if (const std::optional<Walk> walk = rule.walk(results)) {
-      const size_t read = scanner.walk(*walk, frontier_.lists, rule.epsilon(), results);
-      next_in_order(scanner, frontier_, read - frontier_.lists, stage_);
-      admit(scanner, limits.vectors);
+      scanner.walk(*walk, frontier_.lists, rule.epsilon(), results);
       limits.min_lists = 0;  // Only a search with no floor walks.
       continue;
     }

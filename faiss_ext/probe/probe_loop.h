@@ -50,10 +50,8 @@ class Scanner {
   virtual void scan(std::span<const uint32_t> ranks, float epsilon, Results& results) = 0;
 
   /// Walks on, after so many of the nearest lists were scanned. The last walk offers what they all
-  /// found, as scan() would. Returns how many of the nearest lists have now been read.
-  virtual size_t walk(Walk /*stage*/, size_t scanned, float /*epsilon*/, Results& /*results*/) {
-    return scanned;
-  }
+  /// found, as scan() and rerank_rest() would.
+  virtual void walk(Walk /*stage*/, size_t /*scanned*/, float /*epsilon*/, Results& /*results*/) {}
 
   /// Offers those candidates of the last scan whose estimate is less than `epsilon` errors too
   /// large.

@@ -16,8 +16,7 @@ namespace faiss_aps {
 struct OpenList {
   ListView view;
   uint32_t rank;
-  float worth_noting;       ///< no replay has a use for a distance beyond this
-  bool after_walk = false;  ///< whether a walk has dealt with those of its vectors that it met
+  float worth_noting;  ///< no replay has a use for a distance beyond this
 };
 
 /// Scans put vectors on a shortlist. Those that still matter when their turn comes get a closer

@@ -11,8 +11,10 @@ using probe::kBand;
 // The depth is 0 at this threshold, which leaves room for walks that hardly move.
 constexpr float kTopThreshold = 2 * kBand;
 
-// A cautious walk is checked against at least so many more lists.
+// A cautious walk is checked against at least so many lists, and so many times the vectors that it
+// met. Those take about half as long as it did.
 constexpr size_t kMinWitnesses = 8;
+constexpr float kListedPerWalked = 2;
 
 // For the controller's bound on an audit, so many estimates count as a list.
 constexpr size_t kEstimatesPerList = 100;
@@ -104,13 +106,14 @@ std::optional<probe::Walk> LinkRule::walk(const probe::Results& results) {
 bool LinkRule::choose(probe::Scanner& scanner, const probe::Results& results,
                       const probe::Frontier& frontier, probe::Stage& stage) {
   if (!walks()) return lists_.choose(scanner, results, frontier, stage);
-  size_t count = std::max(frontier.lists, min_lists_);
+  const auto walked = static_cast<float>(scanner_.walker().estimated());
+  const auto alike = static_cast<size_t>(kListedPerWalked * walked / scanner.setup().mean_size);
+  const size_t count = std::max({frontier.lists, alike, min_lists_});
   if (scanner_.trusts_walk()) {
     const auto is_new = [&](const probe::Neighbour& found) {
       return found.rank != probe::kUnrouted && found.rank >= lists_before_;
     };
-    if (plan_.caution < kBand ||
-        (lists_before_ && std::ranges::none_of(results.held(), is_new)))
+    if (plan_.caution < kBand || (lists_before_ && std::ranges::none_of(results.held(), is_new)))
       return false;
     // Until audits have set the threshold, the bound says little of what these queries need.
     const size_t done = scanner_.walker().estimated() / kEstimatesPerList + frontier.lists;
@@ -155,12 +158,14 @@ probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted)
   const size_t held = std::max(wanted.k, probe::Results::kMinSize);
   std::vector<float> thresholds;
   float bound = searched.beyond(wanted);
-  for (size_t met = 0; const probe::ScoredCandidate& seen : searched.scored) {
-    // A walk that starts in its list would meet it for sure.
-    const float depth =
-        walker.depth_of(seen.neighbour.position)
-            .value_or(std::max(walker.depth(), walker.depth_for(size_t{seen.neighbour.rank} + 1)));
+  for (size_t met = 0; probe::ScoredCandidate& seen : searched.scored) {
+    // A walk that takes in its list would meet it for sure.
+    const float surely =
+        std::max(walker.depth(), walker.depth_for(size_t{seen.neighbour.rank} + 1));
+    const auto [depth, estimate] =
+        walker.meeting(seen.neighbour.position).value_or(Walker::Meeting{surely});
     thresholds.push_back(threshold_at(depth));
+    if (seen.neighbour.rank >= walker.scanned()) seen.rough = estimate;
     if (wanted.is_range() || thresholds.back() < own || met++ < held) continue;
     bound = std::max(bound, seen.neighbour.distance);
     break;

@@ -11,7 +11,8 @@ namespace faiss_aps {
 /// filter or a range. For lists, it leaves all to the YieldRule. Reusable.
 ///
 /// A walk's depth is its threshold in bands. A cautious walk goes deeper, and then
-/// reads lists for as long as they hold answers that it has missed.
+/// reads lists for as long as they hold answers that it has missed. Their estimates are their own,
+/// so they also show what its estimates lost.
 class LinkRule final : public probe::StopRule {
  public:
   LinkRule(ListScanner& scanner, probe::YieldRule& lists) : scanner_(scanner), lists_(lists) {}

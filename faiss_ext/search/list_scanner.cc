@@ -46,9 +46,9 @@ void ListScanner::begin(const float* query, const Options& options, float error_
   reader_->set_query(query);
   matches_.begin(options.filter, options.filter_name, options.batch);
   lists_read_ = vectors_read_ = reranked_ = 0;
-  was_cut_ = walking_ = walked_ = false;
+  was_cut_ = walking_ = walked_ = offered_sorted_ = false;
   trusts_walk_ = true;
-  edited_.clear();
+  offered_.clear();
   candidates_.begin(error_scale);
 }
 
@@ -65,10 +65,9 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   const auto first = static_cast<uint32_t>(open_.size());
   for (const uint32_t rank : ranks) {
     ListView view = store_.open(route_[rank].list);
-    if (view.size == 0 || std::ranges::count(edited_, view.list) > 0) continue;
+    if (view.size == 0) continue;
     if (!matches_.filtered() || !matches_.is_sparse()) prefetch_ends(view);
-    const bool after_walk = walked_ && store_.is_current(view);
-    open_.push_back({std::move(view), rank, results.bound(), after_walk});
+    open_.push_back({.view = std::move(view), .rank = rank, .worth_noting = results.bound()});
   }
   scattered_.clear();
 
@@ -86,8 +85,7 @@ void ListScanner::scan(std::span<const uint32_t> ranks, float epsilon, probe::Re
   for (const auto& [slot, offset] : scattered_) rerank(open_[slot], offset, results);
 }
 
-size_t ListScanner::walk(probe::Walk stage, size_t scanned, float epsilon,
-                         probe::Results& results) {
+void ListScanner::walk(probe::Walk stage, size_t scanned, float epsilon, probe::Results& results) {
   if (!std::exchange(walking_, true)) {
     walker_->begin(reader_->rotated_query(), {results.wanted(), results.capacity(), options_.filter,
                                               options_.left_out, scanned});
@@ -99,13 +97,13 @@ size_t ListScanner::walk(probe::Walk stage, size_t scanned, float epsilon,
     begin_stage(epsilon);
     take_walked(walker_->take(walker_->bound_of(2 * results.capacity()), 0), results);
     settle(Candidates::Scope::stage, epsilon_, results);
+    walker_->recover(results.bound(), epsilon_);
     take_walked(walker_->take(results.bound(), epsilon_), results);
     settle(Candidates::Scope::all, epsilon_, results);
     candidates_.begin(error_scale_);
     walked_ = true;
     trusts_walk_ = trusts_walk_ && results.full() && !walker_->gave_up();
   }
-  return walker_->lists();
 }
 
 // A few vectors from each of many lists: details would cost more than they save.
@@ -123,17 +121,10 @@ void ListScanner::take_walked(std::span<const Walker::Candidate> found, probe::R
     const ListView& view = open_[slots_[list]].view;
     if (next.position.offset < view.size) __builtin_prefetch(view.code(next.position.offset), 0, 2);
   }
-  scattered_.clear();
-  for (uint32_t slot = first; slot < open_.size(); ++slot) {
-    if (store_.is_current(open_[slot].view)) continue;
-    trusts_walk_ = false;
-    edited_.push_back(open_[slot].view.list);
-    read(slot, results);
-  }
-  for (const auto& [slot, offset] : scattered_) rerank(open_[slot], offset, results);
+  for (const OpenList& open : std::span(open_).subspan(first))
+    trusts_walk_ = trusts_walk_ && store_.is_current(open.view);
   for (const auto& [position, estimate, entry] : found) {
-    if (std::ranges::count(edited_, position.list) == 0)
-      candidates_.add(slots_[position.list], position.offset, estimate);
+    if (trusts_walk_) candidates_.add(slots_[position.list], position.offset, estimate);
   }
 }
 
@@ -219,10 +210,21 @@ void ListScanner::rerank_in_turn(std::span<const uint32_t> batch, probe::Results
   }
 }
 
+// Lists that are read after a walk hold vectors that it has offered already.
+bool ListScanner::is_new(Position position) {
+  if (!walked_) {
+    offered_.push_back(position);
+    return true;
+  }
+  if (!std::exchange(offered_sorted_, true)) std::ranges::sort(offered_);
+  return !std::ranges::binary_search(offered_, position);
+}
+
 void ListScanner::rerank(const OpenList& open, uint32_t offset, probe::Results& results,
                          probe::Estimate rough, probe::Estimate close) {
   const Position position{static_cast<uint32_t>(open.view.list), offset};
-  if (options_.left_out == position || (open.after_walk && walker_->has_seen(position))) return;
+  if (options_.left_out == position) return;
+  if (walking_ && !is_new(position)) return;
   ++reranked_;
   const probe::Neighbour found{reader_->distance(open.view, offset), open.rank, position};
   results.push(found);

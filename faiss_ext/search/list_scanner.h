@@ -59,7 +59,7 @@ class ListScanner final : public probe::Scanner {
   const probe::Setup& setup() const override { return route_.setup(); }
   std::span<const Cell> nearest(size_t count) override { return route_.nearest(count); }
   void scan(std::span<const uint32_t> ranks, float epsilon, probe::Results& results) override;
-  size_t walk(probe::Walk stage, size_t scanned, float epsilon, probe::Results& results) override;
+  void walk(probe::Walk stage, size_t scanned, float epsilon, probe::Results& results) override;
   void rerank_likely(float epsilon, probe::Results& results) override;
   void rerank_rest(probe::Results& results) override;
 
@@ -69,6 +69,7 @@ class ListScanner final : public probe::Scanner {
   void read(uint32_t slot, probe::Results& results);
   void settle(Candidates::Scope scope, float epsilon, probe::Results& results);
   void rerank_in_turn(std::span<const uint32_t> batch, probe::Results& results);
+  bool is_new(Position position);
   void rerank(const OpenList& open, uint32_t offset, probe::Results& results,
               probe::Estimate rough = {}, probe::Estimate close = {});
 
@@ -79,8 +80,9 @@ class ListScanner final : public probe::Scanner {
   bool walking_ = false;  // whether this query has begun to
   bool walked_ = false;
   bool trusts_walk_ = true;
-  std::vector<uint32_t> slots_;   // where a walk last opened each list
-  std::vector<uint32_t> edited_;  // lists that it found changed from outside, and so read whole
+  std::vector<uint32_t> slots_;    // where a walk last opened each list
+  std::vector<Position> offered_;  // by the walk
+  bool offered_sorted_ = false;
   Matches matches_;
   Options options_;
   float error_scale_ = 1;

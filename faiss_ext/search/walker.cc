@@ -71,7 +71,7 @@ void Walker::begin(std::span<const float> rotated_query, const Options& options)
   const auto errors = std::span(entries_.error).first(entries_.size);
   unit_ = std::max(std::reduce(errors.begin(), errors.end()) / std::max<float>(1, errors.size()),
                    std::numeric_limits<float>::min());
-  edge_ = kInfinity;
+  edge_ = kept_below_ = kInfinity;
   renew_edge();
   meet(links_.graph.unlinked());
   estimate(0, kInfinity);
@@ -103,6 +103,7 @@ void Walker::estimate(float margin, float bound) {
   const size_t first = entries_.size;
   query_.estimate(table_, std::span(order_).subspan(done_, met_ - done_), margin, bound, entries_);
   done_ = met_;
+  kept_below_ = std::min(kept_below_, bound);
   const auto fresh = std::span(entries_.lower).subspan(first, entries_.size - first);
   open_.insert(open_.end(), fresh.begin(), fresh.end());
   if (options_.filter != nullptr) rank_matches(first);
@@ -174,11 +175,24 @@ void Walker::walk(probe::Walk stage, float epsilon) {
       for (; lists_ < cells.size(); ++lists_) meet(links_.in(cells[lists_].list));
     }
     // An entry must be of use to a later round, or to re-ranking. The best estimates are too low.
-    const float slack = std::max((stage.depth - by_work) / kPerError + 0.5F - epsilon, 0.5F);
+    const float slack = std::max((stage.depth - by_work) / kPerError + 0.5F - epsilon, 1.0F);
     estimate(epsilon, stage.last ? edge_ + slack * unit_ : kInfinity);
     depth_ = std::max(depth_, next);
     rounds_.push_back({depth_, entries_.size});
   }
+}
+
+void Walker::recover(float bound, float epsilon) {
+  if (bound <= kept_below_ + unit_ / 2) return;
+  std::vector<Handle> kept(entries_.offset.data(), entries_.offset.data() + entries_.size);
+  if (options_.left_out) kept.push_back(links_.at(*options_.left_out));
+  std::ranges::sort(kept);
+  const auto dropped = std::ranges::partition(std::span(order_).first(met_), [&](Handle vector) {
+    return std::ranges::binary_search(kept, vector);
+  });
+  done_ = met_ - dropped.size();
+  estimate(epsilon, bound);
+  rounds_.push_back({depth_, entries_.size});
 }
 
 std::span<const Walker::Candidate> Walker::take(float bound, float epsilon) {
@@ -199,12 +213,14 @@ void Walker::sample(probe::Results& results) {
     results.push({estimates[i], 0, {}});
 }
 
-std::optional<float> Walker::depth_of(Position position) const {
+std::optional<Walker::Meeting> Walker::meeting(Position position) const {
+  if (position.offset >= links_.in(position.list).size()) return std::nullopt;  // edited outside
   const auto handles = std::span(entries_.offset).first(entries_.size);
   const auto entry =
       static_cast<size_t>(std::ranges::find(handles, links_.at(position)) - handles.begin());
   const auto round = std::ranges::upper_bound(rounds_, entry, {}, &Round::entries);
-  return round != rounds_.end() ? std::optional(round->depth) : std::nullopt;
+  if (round == rounds_.end()) return std::nullopt;
+  return Meeting{round->depth, {entries_.lower[entry], entries_.error[entry]}};
 }
 
 }  // namespace faiss_aps

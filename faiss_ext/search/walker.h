@@ -42,6 +42,9 @@ class Walker {
 
   /// A bound under which so many of the best estimates lie, or a few more.
   float bound_of(size_t count);
+  /// Brings back the vectors that it dropped, if exact distances show that `bound` is far above
+  /// what the best estimates suggested.
+  void recover(float bound, float epsilon);
   /// The matches not yet taken whose estimate, less `epsilon` errors, is below `bound`.
   std::span<const Candidate> take(float bound, float epsilon);
 
@@ -49,15 +52,18 @@ class Walker {
   void sample(probe::Results& results);
   /// That of its last round or, if it has stopped by its depth, the one that it was given.
   float depth() const { return depth_; }
-  /// The least depth at which this vector would have been met. Nothing if it has not been.
-  std::optional<float> depth_of(Position position) const;
-  bool has_seen(Position position) const { return is_seen(links_.at(position)); }
+  struct Meeting {
+    float depth;  ///< the least at which a walk meets it
+    probe::Estimate estimate;
+  };
+  /// Nothing if the vector has not been met, or seemed too far to keep.
+  std::optional<Meeting> meeting(Position position) const;
   /// The depth from which a walk takes in so many whole lists.
   float depth_for(size_t lists) const;
 
   /// Whether it has stopped short, as all lists would be read sooner.
   bool gave_up() const { return estimated() > store_.shapes().vectors() / 2; }
-  size_t lists() const { return lists_; }
+  size_t scanned() const { return options_.scanned; }
   size_t estimated() const { return met_; }
   size_t expanded() const { return expanded_; }
 
@@ -67,7 +73,6 @@ class Walker {
     size_t entries;  // when it ended
   };
 
-  bool is_seen(Handle vector) const { return (seen_[vector / 64] >> vector % 64 & 1) != 0; }
   void meet(std::span<const Handle> vectors);
   void estimate(float margin, float bound);
   void rank_matches(size_t first);
@@ -93,6 +98,7 @@ class Walker {
   std::vector<float> matches_;  // the same, or infinity if it fails the filter
   size_t scanned_ = 0;          // the first entries, which are from Options::scanned
   float edge_ = 0;              // the bound of as many estimates as answers are wanted
+  float kept_below_ = 0;        // the least bound at which vectors were dropped
   float depth_ = 0;
   float unit_ = 0;     // a usual standard error
   size_t wanted_ = 0;  // answers
