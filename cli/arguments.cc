@@ -68,7 +68,8 @@ void add_queries(CLI::App& app, const std::string& name, Rows& queries, const st
 void add_build_options(CLI::App& app, BuildOptions& build) {
   app.add_option("--index", build.index,
                  "A factory string, as IVF4096,APS or IVF4096,PQ32,APS,Rerank or Maintain,IVF,APS "
-                 "(default: IVF<about sqrt(n)>,APS)")
+                 "(default: IVF<about sqrt(n)>,APS, with Links for 100,000 rows of 256 numbers "
+                 "or more)")
       ->option_text("STRING");
   app.add_option("--metric", build.metric, "l2, ip or cosine (default: an HDF5 file's own, or l2)")
       ->transform(CLI::IsMember({"l2", "ip", "cosine"}, CLI::ignore_case))

@@ -24,7 +24,12 @@ size_t usual_lists(size_t n) {
 }
 
 BuildOptions with_defaults(BuildOptions options, size_t n, const VectorFile* base) {
-  if (options.index.empty()) options.index = absl::StrCat("IVF", usual_lists(n), ",APS");
+  // On fewer or shorter vectors than embeddings usually are, lists are as quick as links.
+  constexpr size_t kMinLinkedRows = 100'000;
+  constexpr size_t kMinLinkedColumns = 256;
+  const bool links = n >= kMinLinkedRows && base != nullptr && base->columns() >= kMinLinkedColumns;
+  if (options.index.empty())
+    options.index = absl::StrCat("IVF", usual_lists(n), ",APS", links ? ",Links" : "");
   if (options.metric.empty())
     options.metric = base != nullptr ? base->metric().value_or("l2") : "l2";
   return options;
