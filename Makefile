@@ -84,6 +84,7 @@ datasets: .deps/benchmarks/ready
 
 benchmarks: wheel datasets
 	$(BUILD) --target runner kernels scale c_overhead faiss-aps
+	$(PYTHON) -m pip install --force-reinstall --no-deps dist/faiss_aps-*.whl
 	build/bin/kernels
 	build/bin/scale 500000 IVF1024,APS0.9 build/scratch.index
 	build/bin/scale 5000000 IVF4096,APS0.9 build/scratch.index
@@ -98,11 +99,11 @@ benchmarks: wheel datasets
 	build/bin/c_overhead .deps/data/sift
 	cmake --install build --prefix build/prefix
 	$(PYTHON) benchmarks/first_queries.py
+	$(PYTHON) benchmarks/first_queries.py fresh mixed histories warm-up latency --tokens APS,Links
 	$(PYTHON) benchmarks/sql.py
 	$(PYTHON) benchmarks/sql.py --large
 	$(PYTHON) benchmarks/commands.py times sift --rows 10000 1000000
 	$(PYTHON) benchmarks/commands.py causes fashion sift words
-	$(PYTHON) -m pip install --force-reinstall --no-deps dist/faiss_aps-*.whl
 	$(PYTHON) benchmarks/bindings.py
 	$(PYTHON) benchmarks/cluster.py benchmarks/sharding.py
 

@@ -4,7 +4,7 @@
 one at a time on one thread, and settings are the defaults, unless a table says otherwise. A recall
 below the promise by over two standard errors is in bold.
 
-The part `front-ends` first needs: cmake --install build --prefix build/prefix
+The part `front-ends` needs the wheel, and: cmake --install build --prefix build/prefix
 """
 
 import argparse
@@ -42,6 +42,7 @@ from harness import (
 
 K = 10
 DEFAULT_TARGET = 0.95
+KS = (1, 4, 10, 100)
 TARGETS = (0.8, 0.9, 0.95, 0.99)
 ORDINARY = ["sift", "words", "text", "passages"]
 UNLIKE = ["headwords", "phrases", "terms"]
@@ -54,13 +55,18 @@ PROCESSES = {1: 120, 5: 60, 20: 30, 100: 10}
 SMALL_INDEX = 10_000  # Rows, before the writes.
 
 load_case = cache(Case)
+tokens = "APS"  # of the factory string, after the IVF
+
+
+def index_file(name: str, runner: Path = RUNNER) -> Path:
+    return saved_index(name, f"IVF{SETS[name].nlist},{tokens}", runner=runner)
 
 
 @contextmanager
 def loaded(name: str, runner: Path = RUNNER) -> Iterator[Ours]:
     """Start a process that has loaded the set's saved index, and has met no query."""
     with Ours(runner, threads=1) as ours:
-        ours.call("load", path=saved_index(name, runner=runner))
+        ours.call("load", path=index_file(name, runner))
         yield ours
 
 
@@ -110,7 +116,7 @@ def fresh(names: list[str]) -> None:
     ]
     for name in names or UNLIKE:
         with loaded(name) as ours:
-            for k in (1, 4, 10, 100):
+            for k in KS:
                 for target in TARGETS:
                     found = in_fresh_processes(
                         ours, load_case(name).truth, lengths, k, target=target
@@ -122,37 +128,51 @@ def fresh(names: list[str]) -> None:
                     row(name, k, target, *(judged(m, lower_bound(target)) for m in means))
 
 
-def by_program(name: str, folder: Path, queries: Matrix) -> Labels:
-    np.save(folder / "queries.npy", queries)
-    report, _ = commands.run("search", saved_index(name), folder / "queries.npy", "-k", K)
+def by_python(name: str, queries: Matrix, k: int, target: float) -> Labels:
+    import faiss_aps
+
+    index = faiss_aps.read_index(index_file(name))
+    return np.concatenate([index.search(q[None], k, recall_target=target)[1] for q in queries])
+
+
+def by_program(name: str, folder: Path, queries: Matrix, k: int, target: float) -> Labels:
+    np.save(file := folder / "queries.npy", queries)
+    report, _ = commands.run("search", index_file(name), file, "-k", k, "--recall", target)
     return np.array(report["ids"])
 
 
-def by_connection(database: Path, queries: Matrix) -> Labels:
+def by_connection(database: Path, queries: Matrix, k: int, target: float) -> Labels:
+    nearest = "select rowid from v where embedding match ? and k = ? and recall = ?"
     with closing(sql.connect(database)) as db:
-        return sql.search(db, queries).labels
+        found = [db.execute(nearest, (q.tobytes(), k, target)).fetchall() for q in queries]
+    return np.array(found)[..., 0]
 
 
 def front_ends(names: list[str], processes: int = 15) -> None:
     header(
         f"Mean recall of {processes} fresh processes of {SHORT_LIFE} queries, by front end",
-        *("Queries", "faiss-aps search, in one batch", "SQL, on a new connection"),
+        *("Queries", "k", "Target", "Python", "faiss-aps search, in one batch", "SQL"),
     )
     for name in names or UNLIKE[:1]:
         case = load_case(name)
         truth = case.truth[: processes * SHORT_LIFE]
         with tempfile.TemporaryDirectory() as scratch:
             database = Path(scratch) / "database"
+            options = f"dim={case.base.shape[1]}, metric={case.metric}, index='IVF,{tokens}'"
             with closing(sql.connect(database)) as db:
-                sql.fill(
-                    db, f"faiss_aps(dim={case.base.shape[1]}, metric={case.metric})", case.base
-                )
-            cells = []
-            for ask in (partial(by_program, name, Path(scratch)), partial(by_connection, database)):
-                found = np.concatenate([ask(own) for own in np.split(truth.queries, processes)])
-                means = truth.recalls(found).reshape(processes, -1).mean(axis=1)
-                cells.append(judged(means, lower_bound(DEFAULT_TARGET)))
-        row(name, *cells)
+                sql.fill(db, f"faiss_aps({options})", case.base)
+            ways: list[Callable[[Matrix, int, float], Labels]] = [
+                partial(by_python, name),
+                partial(by_program, name, Path(scratch)),
+                partial(by_connection, database),
+            ]
+            for k, target in zip(KS, TARGETS, strict=True):
+                cells = []
+                for ask in ways:
+                    found = [ask(own, k, target) for own in np.split(truth.queries, processes)]
+                    each = truth.recalls(np.concatenate(found)).reshape(processes, -1)
+                    cells.append(judged(each.mean(axis=1), lower_bound(target)))
+                row(name, k, target, *cells)
 
 
 def mixed(names: list[str]) -> None:
@@ -292,7 +312,7 @@ def warm_up(names: list[str]) -> None:
         queries = load_case(name).queries
         with loaded(name) as steady, Ours(threads=1) as new:
             settle(singly(steady), queries)
-            load = new.call("load", path=saved_index(name))["seconds"]
+            load = new.call("load", path=index_file(name))["seconds"]
             early, late = take_turns([singly(new), singly(steady)], queries[:WARM_UP])
         row(
             name,
@@ -300,6 +320,30 @@ def warm_up(names: list[str]) -> None:
             *(f"{1e6 * result.latencies.mean():.0f}" for result in (early, late)),
             f"{early.seconds / late.seconds:.2f}×",
         )
+
+
+def large(names: list[str], part: int = 500_000, parts: int = 10) -> None:
+    """The warm-up on noisy copies of a set. Means of three queries stand for unlike ones."""
+    header(
+        f"The first {WARM_UP} queries of a kind on {part * parts:,} vectors",
+        *("Set", "Queries", "Mean µs", "Steady µs", "Ratio"),
+    )
+    rng = np.random.default_rng(1)
+    for name in names or ORDINARY[:1]:
+        base, queries = (rows[:part] for rows in SETS[name].load())
+        with Ours(threads=1) as ours:
+            index = f"IVF4096,{tokens}"
+            ours.call("build", base=base, metric=SETS[name].metric, index=index, threads=CORES)
+            for ids in np.arange(part, part * parts).reshape(-1, part):
+                noise = 0.3 * base.std() * rng.standard_normal(base.shape, np.float32)
+                ours.call("add", add=base + noise, ids=ids, threads=CORES)
+            blends = queries[rng.integers(len(queries), size=(3, len(queries)))].mean(axis=0)
+            for kind, asked in (("ordinary", queries), ("unlike", blends)):
+                new, steady = (singly(ours, label=f"{kind} {age}") for age in ("new", "steady"))
+                settle(steady, asked)
+                both = take_turns([new, steady], asked[:WARM_UP])
+                means = (f"{1e6 * result.latencies.mean():.0f}" for result in both)
+                row(name, kind, *means, f"{both[0].seconds / both[1].seconds:.2f}×")
 
 
 def latency(names: list[str]) -> None:
@@ -310,7 +354,7 @@ def latency(names: list[str]) -> None:
     )
     for name in names or ORDINARY + UNLIKE:
         truth = load_case(name).truth
-        stock = faiss.read_index(str(saved_index(name)))
+        stock = faiss.read_index(str(index_file(name)))
         with loaded(name) as ours, loaded(name) as twin:
             for phase in ("fresh", "steady"):
                 # Each turn starts with cold caches, so p99.9 comes from a pass without turns.
@@ -419,6 +463,7 @@ def confidence(names: list[str], share: float = 0.9) -> None:
 
 
 def main() -> None:
+    global tokens
     parts: dict[str, Callable[[list[str]], None]] = {
         "fresh": fresh,
         "front-ends": front_ends,
@@ -427,6 +472,7 @@ def main() -> None:
         "histories": histories,
         "confirmed": lambda names: confirmed(names, arguments.baseline),
         "warm-up": warm_up,
+        "large": large,
         "latency": latency,
         "equal-writes": equal_writes,
         "bulk-writes": bulk_writes,
@@ -436,7 +482,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of: {', '.join(parts)}")
     parser.add_argument("--sets", nargs="+", default=[], choices=list(SETS))
     parser.add_argument("--baseline", type=Path, help="another version's build folder")
+    parser.add_argument("--tokens", default=tokens, help="after the IVF, as APS,Links")
     arguments = parser.parse_args()
+    tokens = arguments.tokens
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no part {', '.join(unknown)}: choose from {', '.join(parts)}")
     for part in arguments.parts:

@@ -190,6 +190,7 @@ class Runner {
   json search(const json& command) const {
     const Vectors queries = read_matrix<float>(command.at("queries"));
     faiss_aps::SearchParametersAPS params;
+    params.label = command.value("label", "");
     if (command.contains("target")) params.recall_target = command["target"];
     if (command.contains("confidence")) params.confidence = command["confidence"];
     params.nprobe = command.value("nprobe", 1);

@@ -65,7 +65,8 @@ Ways::Choice& Ways::choice_for(Kind kind, Goal goal) {
   if (const auto known = choices_.find(key); known != choices_.end()) return known->second;
   auto [work, other] = calibrated_work(costs_, kind.resembles, goal);
   const bool covered = kind.resembles <= costs_.back().k;
-  const Way way = covered && kGain * other < work ? Way::links : Way::lists;
+  // No margin is asked for here, as a calibration overstates what walks need.
+  const Way way = covered && other < work ? Way::links : Way::lists;
   if (way == Way::links) std::swap(work, other);
   if (!covered) other = kInfinity;
   const auto [label, filter, size, misses] = key;

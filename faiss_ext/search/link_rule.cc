@@ -159,9 +159,12 @@ probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted)
   std::vector<float> thresholds;
   float bound = searched.beyond(wanted);
   for (size_t met = 0; probe::ScoredCandidate& seen : searched.scored) {
-    // A walk that takes in its list would meet it for sure.
+    // A walk that takes in its list would meet it for sure. In a calibration, most such answers are
+    // hidden only by the hole that the left-out vector leaves, so they count as just out of reach.
     const float surely =
-        std::max(walker.depth(), walker.depth_for(size_t{seen.neighbour.rank} + 1));
+        ways_ == nullptr
+            ? walker.depth() + 1
+            : std::max(walker.depth(), walker.depth_for(size_t{seen.neighbour.rank} + 1));
     const auto [depth, estimate] =
         walker.meeting(seen.neighbour.position).value_or(Walker::Meeting{surely});
     thresholds.push_back(threshold_at(depth));

@@ -58,8 +58,6 @@ void WalkCalibrator::with_query(
 
 Job WalkCalibrator::run() {
   model_.calibration.from_queries = !queries_.empty();
-  // One more exact distance costs as much as walking to thirty more vectors.
-  model_.calibration.estimate_share = 0.25F;
   for (const auto [k, queries] : kPlans) {
     if (2 * k <= store_.shapes().vectors())
       co_await measure_outcomes(k, std::min(queries, numbers_.size()));
@@ -100,6 +98,9 @@ Job WalkCalibrator::measure_costs(size_t k, size_t queries) {
     const double sum = std::accumulate(work.begin(), work.end(), 1.0);
     costs.logs[cell] = static_cast<float>(std::log(sum / static_cast<double>(queries)));
   }
+  // Its walks cannot tell what the last hundredth of the answers costs, so they gain no more there.
+  auto& [lists_low, links_low, lists, links, lists_high, links_high] = costs.logs;
+  links_high = std::max(links_high, lists_high + links - lists);
   model_.costs.push_back(costs);
 }
 

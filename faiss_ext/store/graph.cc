@@ -40,7 +40,6 @@ Handle Graph::add() {
 }
 
 void Graph::remove(Handle vector) noexcept {
-  if (states_[vector] == State::free) return;
   states_[vector] = State::removed;
   owed_ = std::min(owed_ + kSweptPerRemoval, 2 * limit());
 }

@@ -14,7 +14,9 @@ void Links::start() {
   row_bytes_ = scan::Row::bytes(codec_.row_width());
 }
 
-void Links::wipe(Handle vector) {
+void Links::remove(Handle vector, ListId list) {
+  if (row(vector).list != list) return;  // It only stands in for a vector that has moved.
+  graph.remove(vector);
   std::memset(&row(vector), 0, row_bytes_);
   row(vector).term = NAN;
 }
@@ -22,10 +24,7 @@ void Links::wipe(Handle vector) {
 void Links::appended(const ListView& list, size_t first) {
   const MutexLock lock(mutex_);
   std::vector<Handle>& own = lists_[list.id];
-  for (; own.size() > first; own.pop_back()) {
-    graph.remove(own.back());
-    wipe(own.back());
-  }
+  for (; own.size() > first; own.pop_back()) remove(own.back(), list.id);
   if (list.size == 0) {
     std::vector<Handle>().swap(own);
     return;
@@ -45,8 +44,7 @@ void Links::erasing(const ListView& list, size_t offset) {
   const Handle gone = std::exchange(own[offset], own.back());
   row(own.back()).offset = offset;
   own.pop_back();
-  graph.remove(gone);
-  wipe(gone);
+  remove(gone, list.id);
 }
 
 // The vector keeps its handle, with the row that was just made. The new handle leaves instead.

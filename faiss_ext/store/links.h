@@ -52,7 +52,7 @@ class Links final : public StoreListener {
   scan::Row& row(Handle vector) const {
     return *reinterpret_cast<scan::Row*>(rows_.data() + vector * row_bytes_);
   }
-  void wipe(Handle vector);
+  void remove(Handle vector, ListId list);
 
   const Codec& codec_;
   const ListIds& ids_;
