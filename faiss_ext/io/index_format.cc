@@ -89,9 +89,9 @@ void keys(Record& key, probe::Ways::Choice& x) {
   key("label", x.label)("filter", x.filter)("size", x.size)("misses", x.misses)("way", x.way);
   key("work", x.work)("work_then", x.work_then)("other_then", x.other_then);
   key("queries", x.queries)("used", x.used)("changed", x.changed);
-  auto& [before, last, listed] = x.decay;
-  key("before", before)("last", last)("listed", listed);
-  key.require(std::min({before, last, listed}) >= 0 && std::isfinite(before + last + listed),
+  auto& [near, far, listed] = x.finds;
+  key("near", near)("far", far)("listed", listed);
+  key.require(std::min({near, far, listed}) >= 0 && std::isfinite(near + far + listed),
               "a record of its audits is out of range");
   key.require(x.way <= probe::Way::links, "a search has no such way");
 }

@@ -100,21 +100,21 @@ void Ways::observe(Kind kind, Goal goal, Way way, double work, bool cautious) {
   choice.changed = true;
 }
 
-// If each band holds r times the answers of the one before, those beyond the last are r / (1 - r)
-// times its own. Ordinary queries were seen to have r = 1/3, and unlike ones up to 2/3.
-float Ways::beyond(Kind kind, Goal goal, Decay seen) {
+// Capture and recapture: the last band shows what share of a walk's hardest answers the lists hold.
+// Those that it misses are harder still, so the lists are taken to lack half as many again.
+float Ways::beyond(Kind kind, Goal goal, Finds seen) {
   constexpr float kFade = 1 - 1.0F / Evidence::kMaxAudits;
+  constexpr float kHarder = 1.5F;
   const MutexLock lock(mutex_);
-  auto& [before, last, listed] = choice_for(kind, goal).decay;
-  before = kFade * before + seen.before;
-  last = kFade * last + seen.last;
+  auto& [near, far, listed] = choice_for(kind, goal).finds;
+  near = kFade * near + seen.near;
+  far = kFade * far + seen.far;
   listed = kFade * listed + seen.listed;
-  // As if a few answers had shown the slower decay.
-  const float prior = 1 / static_cast<float>(std::min<size_t>(kind.resembles, kUsualK));
-  const float ratio = std::min((last + 2 * prior) / (before + 3 * prior), 2.0F / 3);
-  // The lists have found some of those, but hardly more than two thirds.
-  const float missed = std::max((last + prior) * ratio / (1 - ratio) - listed, listed / 2);
-  return missed / (last + listed + prior);
+  // As if one more answer had been found in each way.
+  const float one = 1 / static_cast<float>(std::min<size_t>(kind.resembles, kUsualK));
+  const float missed = kHarder * (listed + one) * (far + one) / (near + one);
+  constexpr float kMaxRatio = 2;  // that of misses which fall by a third in each band
+  return std::min(missed / (near + far + listed + 3 * one), kMaxRatio);
 }
 
 Way Ways::latest(std::optional<uint32_t> label) const {

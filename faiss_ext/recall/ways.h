@@ -20,10 +20,10 @@ struct WayCosts {
 };
 
 /// Shares of the answers of audited walks, by where they were found.
-struct Decay {
-  float before = 0;  ///< in the last band of depth but one
-  float last = 0;
-  float listed = 0;  ///< after the walk, in lists
+struct Finds {
+  float near = 0;    ///< in the last band of depth, and in the lists that were read after it
+  float far = 0;     ///< in that band, and beyond those lists
+  float listed = 0;  ///< only in those lists
 };
 
 /// What a calibration of walks measured.
@@ -50,7 +50,7 @@ class Ways {
     size_t queries = 0;    ///< since the way was chosen
     size_t used = 0;
     bool changed = false;  ///< whether it ever took the other way
-    Decay decay;           ///< fading sums
+    Finds finds;           ///< fading sums
 
     float other() const;
   };
@@ -74,7 +74,7 @@ class Ways {
   void observe(Kind kind, Goal goal, Way way, double work, bool cautious);
   /// Counts an audit of a walk. Returns the answers that such audits miss, over those that they
   /// find in their last band or after it.
-  float beyond(Kind kind, Goal goal, Decay seen);
+  float beyond(Kind kind, Goal goal, Finds seen);
   /// Of the latest search, or the latest with a label.
   Way latest(std::optional<uint32_t> label) const;
 

@@ -142,7 +142,8 @@ float LinkRule::estimated_recall() const {
                       plan_.yield_scale * yield_left(threshold_at(scanner_.walker().depth())));
 }
 
-probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted) const {
+probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted,
+                             size_t lists) const {
   const Walker& walker = scanner_.walker();
   const float deepest = std::max(threshold_at(walker.depth()), probe::kMinThreshold);
   const float own = std::max(plan_.verdict.threshold_for(signature_), probe::kMinThreshold);
@@ -174,16 +175,17 @@ probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted)
     break;
   }
 
-  probe::Decay decay;
+  probe::Finds finds;
   for (size_t i = 0; i < answers.size(); ++i) {
     const float epsilon = searched.scored[i].rough.required_epsilon(bound);
     found.required.push_back(probe::pack_required({thresholds[i], epsilon}));
-    const float bands = (thresholds[i] - deepest) / kBand;
-    float& share = bands <= 0 ? decay.listed : (bands < 1 ? decay.last : decay.before);
-    if (bands < 2) share += 1 / static_cast<float>(answers.size());
+    if (thresholds[i] >= found.reach.band) continue;
+    const bool is_near = scanner_.route().stock_nprobe(answers[i]) <= lists;
+    float& share = thresholds[i] <= deepest ? finds.listed : (is_near ? finds.near : finds.far);
+    share += 1 / static_cast<float>(answers.size());
   }
   if (ways_ != nullptr && scanner_.trusts_walk())
-    found.reach.beyond = ways_->beyond(kind_, order_.goal, decay);
+    found.reach.beyond = ways_->beyond(kind_, order_.goal, finds);
   return found;
 }
 

@@ -41,8 +41,8 @@ class LinkRule final : public probe::StopRule {
   /// What the query would have cost without caution.
   double own_work() const;
 
-  /// What an audit showed. It sorts the scored candidates.
-  probe::Audit audit(probe::GroundTruth& searched, probe::Wanted wanted) const;
+  /// What an audit that read so many lists showed. It sorts the scored candidates.
+  probe::Audit audit(probe::GroundTruth& searched, probe::Wanted wanted, size_t lists) const;
 
  private:
   enum class Step : uint8_t { look, own, beyond, done };

@@ -148,7 +148,7 @@ probe::Audit Searcher::audit_walk(probe::Wanted wanted) {
   seen_.take_answers(results_);
   if (seen_.truth.empty()) return {};
   seen_.add_runner_up();
-  return link_rule_.audit(seen_, wanted);
+  return link_rule_.audit(seen_, wanted, loop_.frontier().lists);
 }
 
 probe::Trace Searcher::trace_walk(const RecallModel& model, const float* query, size_t k,
