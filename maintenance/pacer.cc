@@ -114,24 +114,29 @@ bool Pacer::run_in_background() {
   return scheduler.has_work();
 }
 
+// Returns false, with the report complete, if no list is to be changed.
+bool Pacer::begin(Pass& pass, const Core& holder) {
+  MaintenanceReport& report = pass.report;
+  report.lists_before = report.lists_after = holder.ivf.nlist;
+  const bool is_small = &holder != &core_ || core_.ivf.ntotal == 0;
+  if (!is_small && scheduler.state.options.policy != MaintenancePolicy::none) {
+    core_.refresh();
+    return true;
+  }
+  if (&holder == &core_) scheduler.install(core_.recalibration.advance(INFINITY));
+  if (!pass.options.dry_run) core_.linking.advance(INFINITY, &lock_);
+  report.finished = true;
+  report.summary = is_small ? "Nothing to do: the index is so small that it is searched exactly."
+                            : "Nothing to do: the policy is none.";
+  return false;
+}
+
 bool Pacer::advance(Pass& pass, const Core& holder) {
   const auto [seconds, dry_run] = pass.options;
   MaintenanceReport& report = pass.report;
-  if (!std::exchange(pass.begun, true)) {
-    report.lists_before = report.lists_after = holder.ivf.nlist;
-    const bool is_small = &holder != &core_ || core_.ivf.ntotal == 0;
-    if (is_small || scheduler.state.options.policy == MaintenancePolicy::none) {
-      if (&holder == &core_) scheduler.install(core_.recalibration.advance(INFINITY));
-      if (!dry_run) core_.linking.advance(INFINITY, &lock_);
-      report.finished = true;
-      report.summary = is_small
-                           ? "Nothing to do: the index is so small that it is searched exactly."
-                           : "Nothing to do: the policy is none.";
-      return false;
-    }
-    core_.refresh();
-  }
-  if (!report.finished && (!seconds || pass.seconds() < *seconds)) {
+  if (!std::exchange(pass.begun, true) && !begin(pass, holder)) return false;
+  const bool has_time = !seconds || pass.seconds() < *seconds;
+  if (!report.finished && has_time) {
     CancelScope::check();
     dry_run ? scheduler.round(SIZE_MAX, Effort::dry_run, report)
             : scheduler.round(round_budget(), Effort::thorough, report);
@@ -145,8 +150,8 @@ bool Pacer::advance(Pass& pass, const Core& holder) {
   if (report.finished && !dry_run && core_.linking.has_work()) {
     // In slices, so that writers get their turn and a time limit is kept.
     constexpr double kSlice = 2048;
-    report.finished = !seconds || pass.seconds() < *seconds;
-    if (report.finished) {
+    report.finished = has_time;
+    if (has_time) {
       core_.linking.advance(kSlice, &lock_);
       return true;
     }

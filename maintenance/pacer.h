@@ -42,6 +42,7 @@ class Pacer {
   void note_failure(const std::exception& error) noexcept;
 
  private:
+  bool begin(Pass& pass, const Core& holder);
   size_t round_budget() const;
   bool graph_is_due() const { return !scheduler.has_work() && graph.is_due(core_.storage); }
   void rebuild_graph();

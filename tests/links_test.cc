@@ -249,7 +249,7 @@ TEST(Links, FollowMergesUpdatesAndEditsFromOutside) {
   Data data = blob_data();
   const IndexPtr index = build({data.base.slice(0, kRows / 2), {}}, "IVF128,APS,Links");
   const IndexPtr other(faiss_aps::clone_index(index.get()));
-  other->reset();
+  (*other).reset();
   other->add(kRows / 2, data.base[kRows / 2]);
   index->merge_from(*other, kRows / 2);
 

@@ -42,7 +42,7 @@ void LinkRule::begin(const probe::Plan& plan) {
 }
 
 void LinkRule::begin_far(size_t k) {
-  // This leaves about one answer in a thousand, unless the graph suits the data badly.
+  // Ordinary queries reach 0.99 a little before this.
   constexpr float kFarDepth = 6;
   constexpr size_t kMaxListsPerAnswer = 30;
   ways_ = nullptr;
@@ -59,8 +59,7 @@ void LinkRule::begin_far(size_t k) {
 void LinkRule::choose_way(probe::Kind kind) {
   kind_ = kind;
   way_ = ways_->choose(kind, order_.goal, unlinked_);
-  if (!walks()) return;
-  begin(ways_->walks().plan(kind, order_.goal, order_.mode));
+  if (walks()) begin(ways_->walks().plan(kind, order_.goal, order_.mode));
 }
 
 void LinkRule::start() {
@@ -181,8 +180,8 @@ probe::Audit LinkRule::audit(probe::GroundTruth& searched, probe::Wanted wanted,
     found.required.push_back(probe::pack_required({thresholds[i], epsilon}));
     if (thresholds[i] >= found.reach.band) continue;
     const bool is_near = scanner_.route().stock_nprobe(answers[i]) <= lists;
-    float& share = thresholds[i] <= deepest ? finds.listed : (is_near ? finds.near : finds.far);
-    share += 1 / static_cast<float>(answers.size());
+    float& walked = is_near ? finds.near : finds.far;
+    (thresholds[i] > deepest ? walked : finds.listed) += 1 / static_cast<float>(answers.size());
   }
   if (ways_ != nullptr && scanner_.trusts_walk())
     found.reach.beyond = ways_->beyond(kind_, order_.goal, finds);

@@ -100,7 +100,7 @@ void Links::restore(const SavedLinks& saved, std::span<const std::optional<Posit
 size_t Links::bytes() const {
   size_t sum = graph.bytes() + graph.limit() * row_bytes_;
   for (const std::vector<Handle>& own : lists_)
-    sum += sizeof(own) + sizeof(Handle) * own.capacity();
+    sum += sizeof(decltype(lists_)::value_type) + sizeof(Handle) * own.capacity();
   return sum;
 }
 
