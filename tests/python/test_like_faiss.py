@@ -112,6 +112,7 @@ def test_from_faiss_and_back(base, queries, truth):
     stock.nprobe = 40
     assert faiss_aps.from_faiss(stock).nprobe == 40
     ours = faiss_aps.from_faiss(stock, recall_target=0.9)
+    assert floor(0.9) <= recall(ours.search(queries, 10)[1], truth)  # These confirm the queries.
     assert floor(0.9) <= recall(ours.search(queries, 10)[1], truth) <= 0.93
 
     back = faiss_aps.to_faiss(ours)

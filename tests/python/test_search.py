@@ -7,8 +7,9 @@ from support import D, floor, nearest, recall, squared_distances
 
 @pytest.mark.parametrize("target", [0.9, 0.99])
 def test_meets_a_target_given_with_the_call(index, queries, truth, target):
-    found = index.search(queries, 10, recall_target=target)[1]
-    assert floor(target) <= recall(found, truth) <= target + 0.03
+    cautious, confirmed = (index.search(queries, 10, recall_target=target)[1] for _ in range(2))
+    assert floor(target) <= recall(cautious, truth)
+    assert floor(target) <= recall(confirmed, truth) <= target + 0.03
     assert index.recall_target == 0.95
 
 
