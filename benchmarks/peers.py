@@ -231,6 +231,8 @@ def plot(lines: dict[str, dict[str, list[tuple[float, float]]]], path: Path) -> 
         panel.set(title=name, xlim=(0.2, 0.008), xlabel="recall at 10", ylabel="queries per second")
         panel.set_xticks([0.2, 0.1, 0.05, 0.01], ["0.8", "0.9", "0.95", "0.99"])
         panel.set_xticks([], minor=True)
+    for unused in axes.flat[len(lines) :]:
+        unused.set_axis_off()
     legend = {line.get_label(): line for panel in axes.flat for line in panel.lines}
     figure.legend(legend.values(), legend, loc="lower center", ncols=6, fontsize="small")
     figure.tight_layout(rect=(0, 0.07, 1, 1))
