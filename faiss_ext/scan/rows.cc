@@ -51,10 +51,11 @@ float sum_signed_centroid(const float* residual, const float* centroid, size_t w
 
 // Where two 32-bit words share a register, their lanes alternate.
 void arrange(std::span<int8_t> levels) {
+  if constexpr (sizeof(Word) == sizeof(uint32_t)) return;
   const Sums di;
   const auto lanes = hn::IndicesFromVec(
       di, hn::Add(bits_of(0), hn::ShiftLeft<3>(hn::And(hn::Iota(di, 0), hn::Set(di, 1)))));
-  for (size_t i = 0; kLanes == 16 && i < levels.size(); i += kWordBits) {
+  for (size_t i = 0; i < levels.size(); i += kWordBits) {
     auto* quads = reinterpret_cast<int32_t*>(&levels[i]);
     hn::Store(hn::TableLookupLanes(hn::Load(di, quads), lanes), di, quads);
   }
